@@ -1,0 +1,1 @@
+"""Float64 maths on small matrices."""

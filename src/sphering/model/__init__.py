@@ -1,0 +1,1 @@
+"""From settings and a source, by way of a plan, to a fitted model."""

@@ -1,0 +1,1 @@
+"""From a source to its spectrum, one solver to a file."""

@@ -1,0 +1,1 @@
+"""Rows of any kind, checked, behind a few passes."""
