@@ -1,0 +1,52 @@
+"""Write a file so that a failure or a kill leaves the old one whole."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield an empty temporary file beside `path`, and rename it over `path` on success.
+
+    The temporary file has the target's extension, for writers that choose a format by it, and
+    its permissions. A symbolic link is followed, so the link survives. A device or a named pipe
+    has no old content to protect and must not be replaced, so it is yielded itself.
+    """
+    given = Path(path)
+    if given.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(given))
+    if given.exists() and not given.is_file():
+        yield given
+        return
+    target = given.resolve()
+    temporary = target.with_name(f".sphering-{os.urandom(6).hex()}{given.suffix}")
+    try:
+        _create_like(temporary, target)
+    except OSError as error:
+        # The user knows the target's name, not the temporary one.
+        raise OSError(error.errno, error.strerror, str(given)) from None
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            # Without this a power cut can leave the new name on a file that is still empty.
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _create_like(temporary: Path, target: Path) -> None:
+    """Create `temporary` with the permissions of `target`, before anything is written to it."""
+    if not target.exists():
+        temporary.touch(exist_ok=False)
+        return
+    # A rename needs only the folder's permission, and would defeat a write-protected file.
+    if not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    mode = stat.S_IMODE(target.stat().st_mode)
+    temporary.touch(mode, exist_ok=False)
+    temporary.chmod(mode)  # `touch` leaves out the bits in the umask.
