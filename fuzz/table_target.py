@@ -1,0 +1,72 @@
+"""What must hold for any bytes given to the table reader. Atheris and the tests share it."""
+
+import random
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from sphering.files.tables import ReadOptions, TableError, open_table
+
+# The first byte of an input picks the options.
+OPTIONS = [
+    *[ReadOptions()] * 4,
+    ReadOptions(features_in_rows=True),
+    ReadOptions(features_in_rows=True, keep_empty_rows=True, header=False),
+    ReadOptions(header=True, decimal=","),
+    ReadOptions(header=False, separator="blank"),
+    ReadOptions(columns=("2:3",), labels=("1",)),
+    ReadOptions(expected=("b", "a"), keep_empty_rows=True),
+]
+
+SEEDS = [
+    b"\0name,a,b\nx,1.5,2\ny,3,NA\nz,4,7\nw,0.5,1\nv,2,2\n",
+    "\0Title\n\nOrt;a;b\r\nKöln;1.234,5 €;2 %\r\nBonn;3,5 €;7 %\r\n\r\nNote: x\r\n".encode(
+        "cp1252"
+    ),
+    b'\0a b\n"r 1"  1\t2\n"r 2"  4 9\n"r 3" (5) 1-\n',
+    b"\0,400,410,420\n0,.1,.5,.2\n1,.3,.1,.9\nTotal,.4,.6,1.1\n",
+    b'\0Rows,2\n\nid,a,b\n,(kg),%\n007,"1,200",1e3\n010,"3,400",-2\n',
+    b'\0003 2\n" 1 2\n, 3 1\nthe 0.5 7\n',
+    b"\0" + "a\tb\n1\t5\n3\t2\n".encode("utf-16"),
+]
+
+_PIECES = [
+    *(bytes([byte]) for byte in b",;\t |\n\r\"'0179.-#%(\0\xff\x80"),
+    *(b"NA", b"inf", b"1e999", b"1e308", b"1,234", b"1.234", b"\n\n", b"Total", b"sep=;\n", b"a"),
+]
+
+
+def mutated(seed: bytes, rng: random.Random) -> bytes:
+    """`seed` with random options, and a few pieces put in, cut out or repeated."""
+    data = bytearray(seed[1:])
+    for _ in range(rng.randrange(1, 7)):
+        start = rng.randrange(len(data) + 1)
+        stop = start + rng.choice([0, 0, 1, 2, 5, 20])
+        data[start:stop] = rng.choice([rng.choice(_PIECES), b"", data[start:stop] * 2])
+    return bytes([rng.randrange(len(OPTIONS))]) + data
+
+
+def check_table(data: bytes) -> str:
+    """Read `data`, and return "table" for a consistent table or "error" for a one-line error."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(data[1:])
+        file.flush()
+        try:
+            with open_table(Path(file.name), OPTIONS[sum(data[:1]) % len(OPTIONS)]) as table:
+                batches = list(table.batches())
+        except TableError as error:
+            message = str(error)
+        else:
+            values = np.concatenate([batch.values for batch in batches])
+            assert values.shape == (table.n_rows, len(table.features))
+            assert values.size
+            assert not np.isinf(values).any()
+            assert np.isnan(values).any(axis=1).sum() == table.n_incomplete
+            assert sorted(table.columns) == sorted({*table.features, *table.labels})
+            for batch in batches:
+                assert [label.name for label in batch.labels] == list(table.labels)
+                assert all(len(label) == len(batch.values) for label in batch.labels)
+            return "table"
+    assert len(message.splitlines()) == 1
+    return "error"

@@ -1,0 +1,95 @@
+"""Survey a grid, and make a table of it."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sphering.files.tables import limits
+from sphering.files.tables.cells import Cells, Grid
+from sphering.files.tables.errors import TableError
+from sphering.files.tables.numbers import Indices, Kind, Mask, apply_marks
+from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.rows import Rows
+from sphering.files.tables.survey import Survey
+from sphering.files.tables.table import Batch, Table, complete_rows
+
+
+def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) -> Table:
+    """Read `grid` once. A table that is small enough stays in memory, and is not parsed again."""
+    rows, survey = Rows(grid, options.keep_empty_rows), Survey(grid, options)
+    kept: list[Cells] | None = []
+    size = 0
+    for cells in rows.blocks(lambda: survey.hints):
+        survey.add(cells)
+        progress(len(cells))
+        size += _size(cells)
+        if kept is not None and _worth_keeping(size, grid.width):
+            kept.append(cells)
+        else:
+            kept = None
+
+    features, comma = survey.conclude()
+    reasons = {j: why for why, mask in survey.reasons().items() for j in np.flatnonzero(mask)}
+    # A column with neither a name nor a cell is only a gap in the layout.
+    is_named = np.array([bool(name) for name in grid.header or [""] * grid.width])
+    exists = is_named | (survey.counts[Kind.BLANK] < survey.rows)
+    labels = np.array(sorted(j for j in reasons if exists[j]), np.intp)
+    names = survey.names
+    dtype = np.float32 if grid.single.issuperset(features.tolist()) else np.float64
+
+    def convert(cells: Cells) -> Batch:
+        values = _values(cells, features, comma).astype(dtype, copy=False)
+        columns = [cells.column(j).alias(names[j]) for j in labels.tolist()]
+        return Batch(values, columns, complete_rows(values))
+
+    def read_again() -> Iterator[Batch]:
+        count = 0
+        for cells in rows.blocks(lambda: survey.hints):
+            count += len(cells)
+            yield convert(cells)
+        if count != survey.rows:
+            raise TableError("The file changed while it was being read. Try again.")
+
+    # Popping frees each block's text as soon as its batch is made.
+    held = None if kept is None else [convert(kept.pop(0)) for _ in range(len(kept))]
+    batches = read_again if held is None else held.__iter__
+    gaps = survey.counts[: Kind.TEXT, features].sum(axis=0)
+    return Table(
+        form=grid.form(),
+        columns=[names[j] for j in np.union1d(features, labels)],
+        features=[names[j] for j in features],
+        labels={names[j]: reasons[j] for j in labels},
+        has_header=grid.header is not None,
+        n_rows=survey.rows,
+        n_incomplete=sum(int((~b.complete).sum()) for b in batches()) if gaps.any() else 0,
+        gaps={names[j]: int(count) for j, count in zip(features, gaps, strict=True) if count},
+        skipped=grid.above + rows.below,
+        notices=survey.notices(labels),
+        batches=batches,
+        whole=None if held is None else cache(lambda: np.concatenate([b.values for b in held])),
+    )
+
+
+def _size(cells: Cells) -> int:
+    """The memory that a block holds on to. Each cell of text has a 16-byte view as well."""
+    stored = 0 if cells.originals is None else cells.originals.estimated_size()
+    return int(cells.values.nbytes + cells.text.estimated_size() + 17 * len(cells.text) + stored)
+
+
+def _worth_keeping(size: int, width: int) -> bool:
+    """A wide table is kept beyond `KEPT_BYTES`, since streaming it takes a w × w matrix."""
+    return size <= max(limits.KEPT_BYTES, 8 * width**2) and limits.fits_in_memory(size)
+
+
+def _values(cells: Cells, features: Indices, comma: Mask) -> NDArray[Any]:
+    """The `features` of a block, with thousands separators settled."""
+    values = cells.values
+    if (cells.kinds >= Kind.POINT_OR_THOUSANDS).any():
+        columns = cells.text_columns
+        values[:, columns] = apply_marks(values[:, columns], cells.kinds, comma[columns])
+    if (np.diff(features) == 1).all():
+        return values[:, features[0] : features[-1] + 1]
+    return values[:, features]

@@ -1,0 +1,81 @@
+"""Read Parquet and Arrow files, whose columns have types."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from sphering.files.tables import limits
+from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.errors import TableError, damaged
+from sphering.files.tables.options import ReadOptions
+
+_FEWEST_ROWS = 1024
+"""In a block. Each block costs some time for every column, and part of a row group read twice."""
+
+
+def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
+    """The table in a file of `form` "Parquet" or "Arrow"."""
+    with damaged(form, OSError):
+        source = _spread_vectors(_scan(path.resolve(), form))
+        schema = source.collect_schema()
+        limits.check_columns(len(schema))
+        height = source.select(pl.len()).collect().item()
+    if not schema:
+        raise TableError("The table has no columns.")
+    step = max(_FEWEST_ROWS, 4 * limits.BLOCK_BYTES // 8 // len(schema))
+
+    def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
+        for start in range(0, height, step):
+            with damaged(form, OSError):
+                stored = source.slice(start, step).collect()
+            frame = pl.DataFrame([_number_or_text(column) for column in stored])
+            cells = Cells.from_frame(frame, start + 1 + np.arange(len(frame)), hints().point)
+            yield replace(cells, originals=stored)
+
+    narrow = (pl.Float16, pl.Float32)
+    return Grid(
+        form=lambda: form,
+        width=len(schema),
+        header=schema.names(),
+        blocks=blocks,
+        typed=True,
+        decimal=options.decimal,
+        single=frozenset(j for j, dtype in enumerate(schema.dtypes()) if dtype in narrow),
+        place=lambda row, column: f"row {row:,}",
+    )
+
+
+def _scan(path: Path, form: str) -> pl.LazyFrame:
+    if form == "Parquet":
+        return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+    with path.open("rb") as file:
+        if file.read(6) == b"ARROW1":
+            return pl.scan_ipc(path, glob=False, hive_partitioning=False)
+    # Arrow's stream form has no index to seek by.
+    with path.open("rb") as file:
+        return pl.read_ipc_stream(file).lazy()
+
+
+def _spread_vectors(source: pl.LazyFrame) -> pl.LazyFrame:
+    """Give each entry of a column of float vectors, such as embeddings, a column of its own."""
+    for name, dtype in source.collect_schema().items():
+        if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_float():
+            vectors = pl.selectors.by_name(name).as_expr().cast(pl.List(dtype.inner))
+            lengths = source.select(vectors.list.len().drop_nulls().unique()).collect()
+            if len(lengths) == 1 and lengths.item():
+                limits.check_columns(lengths.item())
+                fields = [f"{name}_{i + 1}" for i in range(lengths.item())]
+                source = source.with_columns(vectors.list.to_struct(fields)).unnest(name)
+    return source
+
+
+def _number_or_text(column: pl.Series) -> pl.Series:
+    """`column` as floats or strings. Dates, flags and the like become text that is no number."""
+    if column.dtype.is_numeric():
+        return column.cast(pl.Float64)
+    if column.dtype == pl.String:
+        return column
+    return column.is_null().replace_strict({True: None, False: "label"}, return_dtype=pl.String)

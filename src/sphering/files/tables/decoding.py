@@ -1,0 +1,115 @@
+"""From a text file's bytes to chunks of whole UTF-8 lines that end in a line feed."""
+
+import codecs
+import gzip
+import zlib
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import IO
+
+from sphering.files.tables import limits
+from sphering.files.tables.errors import TableError, damaged
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gbk")
+
+GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+
+EDGE_BYTES = 64 << 10
+"""The first and the last chunk are this small, since titles and notes are looked for there."""
+
+
+def open_bytes(path: Path) -> IO[bytes] | gzip.GzipFile:
+    """Open `path`, and unpack it on the way if it is gzipped."""
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if packed else path.open("rb")
+
+
+class TextFile:
+    """A text file that can be read many times. `encoding` is None while all has been ASCII."""
+
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        self.encoding = encoding
+        if encoding is not None:
+            try:
+                "\n".encode(encoding)
+            except (LookupError, ValueError):
+                raise TableError(
+                    f"--encoding {encoding!r} is not a text encoding; try utf-8 or cp1252."
+                ) from None
+
+    def chunks(self) -> Generator[bytes]:
+        """Yield the lines, a chunk at a time, whichever line ends the file has."""
+        rest = b""
+        for piece in self._as_utf8():
+            # A carriage return at the very end may be half of a pair.
+            end = piece.rfind(b"\n") + 1 or piece.rfind(b"\r", 0, -1) + 1
+            if len(rest) + (0 if end else len(piece)) > limits.MAX_LINE_BYTES:
+                raise TableError(
+                    f"A line is longer than the limit of {limits.MAX_LINE_BYTES >> 20} MB. "
+                    "If this is a table, save it as Parquet or .npy."
+                )
+            if end:
+                yield _with_line_feeds(b"".join((rest, memoryview(piece)[:end])))
+                rest = piece[end:]
+            else:
+                rest += piece
+        if rest:
+            yield _with_line_feeds(rest + b"\n")
+
+    def _as_utf8(self) -> Iterator[bytes]:
+        decoder = None
+        for index, piece in enumerate(self._pieces()):
+            if self.encoding is None and _is_ascii(piece):
+                yield piece
+                continue
+            self.encoding = self.encoding or _detect(piece)
+            decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+            try:
+                text = decoder.decode(piece, final=not piece)
+                yield (text if index else text.removeprefix("\ufeff")).encode()
+            except UnicodeError as error:
+                raise TableError(
+                    f"The file is not {self.encoding} text throughout ({error}). "
+                    "Name its encoding with --encoding, or save it as UTF-8."
+                ) from None
+
+    def _pieces(self) -> Iterator[bytes]:
+        """Yield raw bytes: a small piece, large ones, a small one, and an empty one to finish."""
+        with open_bytes(self.path) as file, damaged("gzipped text", *GZIP_ERRORS):
+            # Reading on to a line's end keeps a character's bytes together for the detector.
+            piece = file.read(EDGE_BYTES) + file.readline(EDGE_BYTES)
+            while True:
+                following = file.read(limits.BLOCK_BYTES)
+                if len(following) <= EDGE_BYTES:
+                    piece += following
+                    break
+                yield piece
+                piece = following + file.readline(EDGE_BYTES)
+            cut = piece.rfind(b"\n", EDGE_BYTES, -EDGE_BYTES) + 1
+            yield from filter(None, (piece[:cut], piece[cut:]))
+        yield b""
+
+
+def _is_ascii(raw: bytes) -> bool:
+    # UTF-16 without a mark differs from ASCII only by its zero bytes.
+    return raw.isascii() and b"\0" not in raw
+
+
+def _detect(raw: bytes) -> str:
+    """Name the encoding of `raw` from its lines that are not ASCII; digits would drown them."""
+    import chardet
+
+    telling = b"".join(line for line in raw.splitlines(keepends=True) if not _is_ascii(line))
+    encoding = chardet.detect(telling, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise TableError(
+            "The file is not text, nor xlsx, Parquet, Arrow or .npy. "
+            "If it is text, name its encoding with --encoding."
+        )
+    return encoding
+
+
+def _with_line_feeds(lines: bytes) -> bytes:
+    return lines.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in lines else lines

@@ -1,0 +1,124 @@
+"""Read separated text. Polars parses regular blocks, and Python's `csv` takes the rest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from sphering.files.tables import limits
+from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.decoding import EDGE_BYTES, TextFile
+from sphering.files.tables.dialect import Dialect
+from sphering.files.tables.errors import TableError
+from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.sniffing import sniff
+
+_FEWEST_SAMPLE_LINES = 12
+"""Enough for a few titles, a header and rows to compare it with, however long the lines are."""
+
+_FEWEST_FRAME_ROWS = 64
+"""Polars spends as long on setting up a column as Python does on about this many cells."""
+
+# Where commas separate cells, points mark decimals. Semicolons are used because commas do.
+_LIKELY_MARKS = {",": ".", ";": ","}
+
+
+def text_grid(path: Path, options: ReadOptions) -> Grid:
+    """Find the table in the text file at `path`."""
+    file = TextFile(path, options.encoding)
+    found = sniff(_head(file), options)
+    layout, dialect = found.layout, found.dialect
+    return Grid(
+        form=lambda: str(dialect) + (f", {file.encoding}" if file.encoding else ""),
+        width=layout.width,
+        header=layout.header,
+        blocks=lambda hints: _blocks(file, dialect, found.line, hints),
+        above=layout.above,
+        decimal=options.decimal,
+        likely=_LIKELY_MARKS.get(dialect.separator),
+    )
+
+
+def _head(file: TextFile) -> bytes:
+    """The first lines: `EDGE_BYTES` of them, or more where they are very long."""
+    head = b""
+    with closing(file.chunks()) as chunks:
+        for chunk in chunks:
+            head += chunk
+            if head.count(b"\n") >= _FEWEST_SAMPLE_LINES or len(head) >= limits.MAX_LINE_BYTES:
+                break
+    fewest = len(head) - len(_after(head, _FEWEST_SAMPLE_LINES))
+    return head[: max(fewest, head.rfind(b"\n", 0, EDGE_BYTES) + 1)]
+
+
+def _after(chunk: bytes, lines: int) -> bytes:
+    """What follows the first `lines` lines."""
+    return chunk.split(b"\n", lines)[-1] if lines else chunk
+
+
+def _blocks(
+    file: TextFile, dialect: Dialect, first: int, hints: Callable[[], Hints]
+) -> Iterator[Cells]:
+    """Yield the rows from line `first` on, counted from 0."""
+    line, unfinished = 0, b""
+    for chunk in file.chunks():
+        if line < first:
+            skipped = min(first - line, chunk.count(b"\n"))
+            chunk, line = _after(chunk, skipped), line + skipped
+        chunk = unfinished + dialect.prepare(chunk)
+        known = hints()
+        cells = _parse_regular(chunk, dialect, known, line)
+        if cells is not None:
+            line, unfinished = line + len(cells), b""
+            yield cells
+            continue
+        rows, starts = dialect.split(chunk)
+        step = max(1, limits.BLOCK_BYTES // 8 // len(known.point))
+        for i in range(0, len(rows), step):
+            lines = line + 1 + np.array(starts[:-1][i : i + step])
+            yield Cells.from_rows(rows[i : i + step], lines, known.point)
+        line, unfinished = line + starts[-1], _after(chunk, starts[-1])
+        if len(unfinished) > limits.MAX_LINE_BYTES:
+            break
+    if unfinished:
+        raise TableError(
+            f"A quotation mark on line {line + 1:,} opens a cell that is never closed. "
+            "Close it, or remove it."
+        )
+
+
+def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, line: int) -> Cells | None:
+    """Parse `chunk` with Polars if it is large and has one row to a line; else return None."""
+    width = len(hints.point)
+    if len(chunk) <= 3 * EDGE_BYTES:
+        return None
+    lines = np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+    # Many lines for few bytes are mostly empty, and Polars would give each a full row.
+    if lines < _FEWEST_FRAME_ROWS or lines * width > 2 * len(chunk):
+        return None
+    quote = dialect.quote if dialect.quote and dialect.quote.encode() in chunk else None
+    if quote and f"{dialect.separator} {quote}".encode() in chunk:
+        return None  # Polars takes a quotation mark after padding for part of the cell.
+
+    # Told of decimal commas, Polars would still read 1.234 as a decimal.
+    comma = bool(hints.comma.any()) and dialect.separator != "," and b"." not in chunk
+    typed = hints.tidy & (hints.comma if comma else hints.point)
+    for numeric in (typed, np.zeros(width, bool)) if typed.any() else (typed,):
+        try:
+            frame = pl.read_csv(
+                # Polars takes the width, and whether the bytes are compressed, from the first line.
+                (dialect.separator * (width - 1) + "\n").encode() + chunk,
+                has_header=False,
+                separator=dialect.separator,
+                quote_char=quote,
+                schema={str(j): pl.Float64 if numeric[j] else pl.String for j in range(width)},
+                decimal_comma=comma,
+            )[1:]
+        except pl.exceptions.PolarsError:
+            continue
+        if len(frame) != lines:
+            return None
+        return Cells.from_frame(frame, line + 1 + np.arange(lines), hints.point)
+    return None

@@ -1,0 +1,43 @@
+"""The one error that tables raise, and how it quotes the user's text."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import polars as pl
+
+_LONGEST_QUOTE = 40
+_MOST_LISTED = 8
+
+
+class TableError(ValueError):
+    """A table cannot be read or written. The message gives the place, the cause and the fix."""
+
+
+def quoted(text: str) -> str:
+    """Quote `text` for a message: shortened, on one line, with control characters escaped."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…")
+
+
+def listed(items: Sequence[str]) -> str:
+    """Join the first few `items`, and count the rest."""
+    rest = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def first_line(error: BaseException) -> str:
+    """The part of a library's message that says what happened, without its advice to coders."""
+    return str(error).strip().partition("\n")[0]
+
+
+@contextmanager
+def damaged(kind: str, *errors: type[BaseException]) -> Iterator[None]:
+    """Report a parser's `errors`, and those of Polars, as a file that is not a sound `kind`."""
+    errors = (pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
+    try:
+        yield
+    except TableError:
+        raise
+    except errors as error:
+        raise TableError(
+            f"The file is damaged, or is not {kind} ({first_line(error)}). Save it again."
+        ) from error

@@ -1,0 +1,236 @@
+"""Find the table in the first rows of a file: past the titles, with or without a header."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain, compress
+
+import numpy as np
+import polars as pl
+
+from sphering.files.tables import limits
+from sphering.files.tables.numbers import Floats, Kind, Mask, read_numbers
+from sphering.files.tables.options import ReadOptions
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|units?|[-%°$€£]|°[CF]|[kcmµnd]?(?:g|m|l|L|s|Hz|V|W|Pa)[²³23]?(?:/\w+)?|min|h"
+)
+
+_STEP_TOLERANCE = 0.1
+"""Steps count as even within this share of the usual one: wavelengths are often rounded."""
+
+_ORDERED_BY_DESIGN = 10
+"""This many numbers fall in order by chance once in 1.8 million rows (2 / 10!)."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The table's names, the index of its first row of data, and what was passed over."""
+
+    width: int
+    header: list[str] | None
+    start: int
+    above: list[str]
+
+
+class Sample:
+    """The first rows of a file, fitted to the width that most of their numbers agree on.
+
+    `rows` keeps the text at its own length. `values` and the masks `is_number`, `is_text` and
+    `is_filled` are (n, width). `numeric` and `used` (width,) mark the columns that hold mostly
+    numbers, and anything at all. `regular` (n,) marks the rows as wide as the table.
+    """
+
+    def __init__(self, rows: list[list[str]]) -> None:
+        lengths = np.array([len(row) for row in rows], np.intp)
+        limits.check_columns(int(lengths.max(initial=0)))
+        self.rows = [[cell.strip() for cell in row] for row in rows]
+        text = pl.Series(list(chain.from_iterable(self.rows)), dtype=pl.String)
+        values, kinds = read_numbers(text)
+        owner = np.repeat(np.arange(len(rows)), lengths)
+        position = np.arange(len(text)) - (np.cumsum(lengths) - lengths)[owner]
+
+        numbers = np.bincount(owner[kinds >= Kind.PLAIN], minlength=len(rows))
+        votes: Counter[int] = Counter()
+        for length, count in zip(lengths.tolist(), numbers.tolist(), strict=True):
+            votes[length] += count
+        self.width = max(votes, key=lambda length: (votes[length], length), default=0)
+        if self.width * len(rows) > limits.MAX_SHEET_CELLS:
+            self.width = 0  # One long line among very many short ones is not a table.
+
+        inside = position < self.width
+        self.values = np.full((len(rows), self.width), np.nan)
+        self.values[owner[inside], position[inside]] = values[inside]
+        grid = np.zeros(self.values.shape, np.uint8)
+        grid[owner[inside], position[inside]] = kinds[inside]
+        self.is_number, self.is_text = grid >= Kind.PLAIN, grid == Kind.TEXT
+        self.is_filled = grid != Kind.BLANK
+        self.regular = lengths == self.width
+        self.filled = np.bincount(owner[kinds != Kind.BLANK], minlength=len(rows))
+
+        # Titles can have numbers too, but the body has most of them.
+        body = self.regular & (2 * numbers >= numbers[self.regular].max(initial=0)) & (numbers > 0)
+        in_body = self.is_number[body].sum(axis=0)
+        self.numeric: Mask = (in_body > 0) & (in_body >= self.is_text[body].sum(axis=0))
+        self.used: Mask = self.is_filled[body].any(axis=0)
+        self.numbers = self.is_number[:, self.numeric].sum(axis=1)
+        self.words = self.is_text[:, self.numeric].sum(axis=1)
+
+    def is_names(self, index: int) -> bool:
+        """Whether row `index` has words above the numbers, and fits the table."""
+        words, numbers, row = self.words[index], self.numbers[index], self.rows[index]
+        if self.is_short(index):
+            return bool(self.is_text[index].sum() >= self.is_number[index].sum())
+        fits = len(row) >= self.width - 1 and 2 * self.filled[index] >= self.used.sum()
+        return bool(
+            fits and words >= max(numbers, 1) and 2 * (words + numbers) > self.numeric.sum()
+        )
+
+    def is_short(self, index: int) -> bool:
+        """Whether row `index` lacks just a field above the row names, as R writes a header."""
+        if not self.filled[index] == len(self.rows[index]) == self.width - 1 > 0:
+            return False
+        first = self.values[index + 1 :, 0][self.regular[index + 1 :]]
+        names = not self.numeric[0] or (
+            (first == np.rint(first)).all() and len(np.unique(first)) == len(first)
+        )
+        return bool(self.used[0] and self.used[-1] and names)
+
+
+def find_layout(sample: Sample, options: ReadOptions) -> Layout | None:
+    """Where the table starts in `sample`, or None if it has no numbers."""
+    if options.expected and options.header is not False and not options.features_in_rows:
+        wanted = set(options.expected)
+        named = next((i for i, row in enumerate(sample.rows) if wanted <= set(row)), None)
+        if named is not None:
+            return _layout(sample, named)
+    first = _first_data_row(sample)
+    if first is None:
+        return None
+    header = _names_above(sample, first)
+    if options.header is False:
+        return _layout(sample, None, first if header is None else header)
+    if header is None and (options.header or _is_header_of_numbers(sample, first)):
+        header = first
+    if header is None:
+        # Rows with most of their numbers missing belong to the table too.
+        while first and sample.regular[first - 1] and _is_sparse_data(sample, first - 1):
+            first -= 1
+    return _layout(sample, header, first)
+
+
+def _layout(sample: Sample, header: int | None, first: int = 0) -> Layout:
+    def passed_over(rows: list[list[str]]) -> list[str]:
+        return [" ".join(filter(None, row)) for row in rows if any(row)]
+
+    if header is None:
+        return Layout(sample.width, None, first, passed_over(sample.rows[:first]))
+    names = [""] * sample.is_short(header) + sample.rows[header]
+    # NumPy writes its header as a comment.
+    names = names[1:] if names[0] == "#" and len(names) == sample.width + 1 else names
+    names[0] = names[0].removeprefix("# ")
+    while len(names) > max(sample.width, 1) and not names[-1]:
+        names.pop()
+    names += [""] * (sample.width - len(names))
+    start = header + 1 + _is_units(sample, header + 1)
+    above = passed_over(sample.rows[:header] + sample.rows[header + 1 : start])
+    return Layout(len(names), names, start, above)
+
+
+def _first_data_row(sample: Sample) -> int | None:
+    """The first row whose number columns hold mostly numbers."""
+    is_data = (sample.numbers > sample.words) & (2 * sample.numbers >= sample.numeric.sum())
+    is_data &= sample.filled <= sample.width
+    if not is_data.any():
+        some = np.flatnonzero(sample.numbers * sample.regular)
+        return int(some[0]) if some.size else None
+    start = 0
+    # Export details, such as "Samples: 40", can look like rows of a narrow table. They end at an
+    # empty line, and a header follows.
+    for index in range(1, len(sample.rows)):
+        if not sample.filled[index - 1] and sample.is_names(index) and is_data[index:].any():
+            start = index
+            break
+        if sample.filled[index - 1] > 2 and is_data[index - 1]:
+            break
+        if is_data[index - 1] and not sample.is_text[index - 1, 0]:
+            break
+    first = start + int(is_data[start:].argmax())
+    # Word vectors begin with their count and their length.
+    counts = sample.rows[first]
+    if len(counts) == 2 and counts[0].isdigit() and counts[1] == str(sample.width - 1):
+        later = np.flatnonzero(is_data[first + 1 :])
+        if sample.width > 2 and not sample.numeric[0] and later.size:
+            return first + 1 + int(later[0])
+    return first
+
+
+def _names_above(sample: Sample, first: int) -> int | None:
+    """The header among the rows above `first`: the nearest that names the most columns."""
+    candidates: list[int] = []
+    for index in reversed(range(first)):
+        if sample.is_names(index):
+            candidates.append(index)
+        elif candidates:
+            break
+    named = [index for index in candidates if not _is_units(sample, index)] or candidates[-1:]
+    if sample.numeric.sum() == 1 < sample.width:
+        # One word in the one number column may be a slip in the data, which must not be skipped.
+        named.reverse()
+
+    def distinct(index: int) -> tuple[bool, int, int]:
+        row, fits = sample.rows[index], sample.filled[index] <= sample.width
+        words = sample.is_text[index] & (sample.numeric | sample.is_short(index))
+        return fits, len(set(compress(row, words))), len(set(row) - {""})
+
+    return max(named, key=distinct, default=None)
+
+
+def _is_units(sample: Sample, index: int) -> bool:
+    """Whether row `index` gives the units of the number columns."""
+    if index >= len(sample.rows) or sample.numbers[index] or not sample.words[index]:
+        return False
+    cells = zip(sample.rows[index], sample.numeric, strict=False)
+    units = [bool(_UNIT.fullmatch(cell)) for cell, numeric in cells if numeric and cell]
+    return 2 * sum(units) > len(units)
+
+
+def _is_sparse_data(sample: Sample, index: int) -> bool:
+    return bool(sample.is_filled[index, sample.numeric].any() and not sample.words[index])
+
+
+def _is_header_of_numbers(sample: Sample, index: int) -> bool:
+    """Whether the first row of numbers names the columns, as wavelengths and years do."""
+    if index + 1 == len(sample.rows):
+        return False
+    if sample.is_short(index) or not sample.is_filled[index, sample.used.argmax()]:
+        return True
+    columns = sample.is_number[index] & sample.numeric
+    top = sample.values[index, columns]
+    below = sample.values[index + 1 :, columns][sample.numbers[index + 1 :] > 0]
+    if len(top) == 2:
+        # Any two numbers are an even step apart, so these must be years above something else.
+        return bool(_are_years(top).all() and top[0] < top[1] and not _are_years(below).any())
+    if len(top) < 2 or not len(below):
+        return False
+    with np.errstate(all="ignore"):
+        steps, steps_below = np.diff(top)[None], np.diff(below)
+        if _even(steps)[0] and (steps[0, 0] > 0 or len(top) >= _ORDERED_BY_DESIGN):
+            return bool(2 * _even(steps_below).sum() < len(below))
+        ordered = len(top) >= _ORDERED_BY_DESIGN and _ordered(steps)[0]
+        # A smooth curve can be in order too, but then its neighbours are of the same size.
+        apart = (top > np.fmax.reduce(below, axis=None)) | (top < np.fmin.reduce(below, axis=None))
+        return bool(ordered and apart.all() and not _ordered(steps_below).any())
+
+
+def _are_years(values: Floats) -> Mask:
+    return (values == np.rint(values)) & (values >= 1800) & (values <= 2200)
+
+
+def _ordered(steps: Floats) -> Mask:
+    return np.asarray((steps > 0).all(axis=1) | (steps < 0).all(axis=1))
+
+
+def _even(steps: Floats) -> Mask:
+    usual = steps.mean(axis=1, keepdims=True)
+    return np.asarray((np.abs(steps - usual) < _STEP_TOLERANCE * np.abs(usual)).all(axis=1))

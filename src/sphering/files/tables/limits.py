@@ -1,0 +1,42 @@
+"""Limits past which a file is refused, and the sizes that bound memory below them."""
+
+from sphering.files.tables.errors import TableError
+
+MAX_COLUMNS = 1_000_000
+"""Over ten times the genes of a genome, or the pixels of a 512 × 512 colour picture."""
+
+MAX_LINE_BYTES = 32 << 20
+"""Room for `MAX_COLUMNS` numbers at full precision, which take 25 bytes each."""
+
+MAX_WORKBOOK_BYTES = 1 << 30
+"""Unpacked. A cell takes about 40 bytes of XML, so this is some 25 million cells."""
+
+MAX_SHEET_CELLS = 50_000_000
+"""In the rectangle that holds a sheet's cells, all of which the workbook parser allocates."""
+
+BLOCK_BYTES = 8 << 20
+"""Text or numbers handled at once: enough for every thread, and far more than a call's cost."""
+
+KEPT_BYTES = 384 << 20
+"""A table that parses to no more than this is kept in memory. A larger one is read again."""
+
+
+def check_columns(count: int) -> None:
+    """Refuse a table of more than `MAX_COLUMNS` columns."""
+    if count > MAX_COLUMNS:
+        raise TableError(
+            f"The table has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Save data this wide as .npy."
+        )
+
+
+def free_bytes() -> int:
+    """Memory that can be taken without swapping."""
+    import psutil
+
+    return int(psutil.virtual_memory().available)
+
+
+def fits_in_memory(size: int) -> bool:
+    """Whether `size` bytes can be held, with as much again for a working copy."""
+    return size <= KEPT_BYTES or 2 * size <= free_bytes()

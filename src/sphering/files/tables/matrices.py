@@ -1,0 +1,116 @@
+"""Read .npy and Matrix Market files: bare numbers, with no names and no layout to find."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sphering.files.tables import limits
+from sphering.files.tables.decoding import GZIP_ERRORS, open_bytes
+from sphering.files.tables.errors import TableError, damaged
+from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.roles import chosen_columns, column_names
+from sphering.files.tables.table import Batch, Table, complete_rows
+
+_ENTRY_BYTES = 32
+"""An entry's value and indices, as read and again when they are sorted by row."""
+
+
+def npy_table(path: Path, options: ReadOptions) -> Table:
+    """The array in a .npy file. With more than two axes, it is a stack of samples."""
+
+    def mapped() -> NDArray[Any]:
+        with damaged("a .npy array of numbers", ValueError, EOFError, SyntaxError, TokenError):
+            array = np.lib.format.open_memmap(path, mode="r")
+        if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
+            raise TableError(
+                f"The array has type {array.dtype} and shape {array.shape}, "
+                "but a table needs rows and columns of real numbers."
+            )
+        matrix = np.asarray(array).reshape(len(array), -1)
+        return matrix.T if options.features_in_rows else matrix
+
+    # Each batch maps the file afresh, so that the pages it has read are given back.
+    return _table("NumPy array", mapped, options)
+
+
+def market_table(path: Path, options: ReadOptions) -> Table:
+    """The matrix in a Matrix Market file. A sparse one stays sparse."""
+    import scipy.io
+    import scipy.sparse
+
+    errors = (ValueError, OverflowError, RuntimeError, *GZIP_ERRORS)
+    with damaged("a Matrix Market file", *errors), tempfile.TemporaryDirectory() as scratch:
+        # SciPy's parser can abort the process on a Python stream, or on a last line with no end.
+        plain = Path(scratch, "matrix.mtx")
+        with open_bytes(path) as file, plain.open("wb") as copy:
+            while piece := file.read(limits.BLOCK_BYTES):
+                if b"\0" in piece:
+                    raise ValueError("it has a zero byte")
+                copy.write(piece)
+            copy.write(b"\n")
+        n, d, entries, _, field, _ = scipy.io.mminfo(plain)
+        if field == "complex" or not n * d:
+            raise TableError(f"The matrix is {field}, {n} × {d}; a table needs real numbers.")
+        limits.check_columns(n if options.features_in_rows else d)
+        if not limits.fits_in_memory((entries + n + d) * _ENTRY_BYTES):
+            raise TableError(
+                f"The matrix claims {n:,} × {d:,} cells and {entries:,} entries, "
+                "which need more memory than is free."
+            )
+        matrix = scipy.io.mmread(plain, spmatrix=False)
+    matrix = matrix.T if options.features_in_rows else matrix
+    matrix = matrix.tocsr() if scipy.sparse.issparse(matrix) else matrix
+    return _table("Matrix Market", lambda: matrix, options)
+
+
+def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> Table:
+    """A table of the matrix, dense or sparse, that `load` returns."""
+    n, width = load().shape
+    names = column_names(None, width)
+    chosen, declared = chosen_columns(names, options)
+    features = np.setdiff1d(np.arange(width), declared) if chosen is None else chosen
+    labels = np.setdiff1d(np.arange(width), features)
+    if not features.size:
+        raise TableError("Every column is a label. Name fewer with --labels.")
+    selected = slice(None) if np.array_equal(features, np.arange(width)) else features
+    step = max(1, limits.BLOCK_BYTES // 8 // width)
+    is_dense = isinstance(load(), np.ndarray)
+
+    def batches() -> Iterator[Batch]:
+        for start in range(0, n, step):
+            rows = load()[start : start + step]
+            rows = np.array(rows, rows.dtype.newbyteorder("=")) if is_dense else rows.toarray()
+            values = rows[:, selected]
+            if np.isinf(values).any():
+                row, column = np.argwhere(np.isinf(values))[0]
+                raise TableError(
+                    f"Sample {start + row + 1:,} has infinity in column "
+                    f"{features[column] + 1:,}. Correct it, or make it NaN for a missing value."
+                )
+            columns = [pl.Series(names[j], rows[:, j]) for j in labels]
+            yield Batch(values, columns, complete_rows(values))
+
+    gaps, incomplete = np.zeros(len(features), np.int64), 0
+    if load().dtype.kind == "f" and (is_dense or not np.isfinite(load().data).all()):
+        for batch in batches():
+            gaps += np.isnan(batch.values[~batch.complete]).sum(axis=0)
+            incomplete += int((~batch.complete).sum())
+    is_small = not is_dense or load().nbytes <= max(limits.KEPT_BYTES, 8 * width**2)
+    return Table(
+        form=form,
+        columns=names,
+        features=[names[j] for j in features],
+        labels={names[j]: "as asked" if j in declared else "not chosen" for j in labels},
+        has_header=False,
+        n_rows=n,
+        n_incomplete=incomplete,
+        gaps={names[j]: int(count) for j, count in zip(features, gaps, strict=True) if count},
+        batches=batches,
+        whole=(lambda: load()[:, selected]) if is_small else None,
+    )

@@ -1,0 +1,87 @@
+"""Open a table of any format."""
+
+import gzip
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from sphering.files.tables.assembly import assemble
+from sphering.files.tables.cells import Grid
+from sphering.files.tables.columnar import columnar_grid
+from sphering.files.tables.decoding import GZIP_ERRORS, open_bytes
+from sphering.files.tables.delimited import text_grid
+from sphering.files.tables.errors import TableError, damaged
+from sphering.files.tables.matrices import market_table, npy_table
+from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.table import Table
+from sphering.files.tables.transposed import transposed
+
+# The first bytes decide, not the name: standard input has none, and names are often wrong.
+_SIGNATURES = {
+    b"PK\x03\x04": "xlsx",
+    b"PAR1\x15": "Parquet",
+    b"ARROW1\0\0": "Arrow",
+    b"\xff\xff\xff\xff": "Arrow",
+    b"\x93NUMPY": "npy",
+    b"%%MatrixMarket": "Matrix Market",
+    b"\xd0\xcf\x11\xe0": "xls",
+}
+
+
+@contextmanager
+def open_table(
+    source: str | os.PathLike[str],
+    options: ReadOptions | None = None,
+    progress: Callable[[int], None] = lambda rows: None,
+) -> Iterator[Table]:
+    """Read the table in the file `source`, or on standard input for "-".
+
+    The file is checked from end to end before the table is yielded, and `progress` is told the
+    rows in each block on the way. Raises `TableError` for what is wrong in the file.
+    """
+    options = options or ReadOptions()
+    if options.decimal not in (None, ".", ","):
+        raise TableError(f"--decimal {options.decimal!r} is neither a point nor a comma.")
+    with ExitStack() as stack:
+        path = Path(source)
+        if source == "-" or not (path.is_file() or path.is_dir()):
+            # A pipe can be read only once.
+            stream = sys.stdin.buffer if source == "-" else stack.enter_context(path.open("rb"))
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "input"
+            with path.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+        form = _format(path)
+        if form == "npy":
+            yield npy_table(path, options)
+        elif form == "Matrix Market":
+            yield market_table(path, options)
+        else:
+            grid = _grid(path, form, options)
+            if options.features_in_rows:
+                grid = transposed(grid, options.keep_empty_rows)
+            yield assemble(grid, options, progress)
+
+
+def _format(path: Path) -> str:
+    with open_bytes(path) as file, damaged("gzipped", *GZIP_ERRORS):
+        start = file.read(16)
+    form = next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), "text")
+    if form == "xls":
+        raise TableError(
+            "This is an old .xls workbook, or one with a password. Save it as plain xlsx or CSV."
+        )
+    if isinstance(file, gzip.GzipFile) and form not in ("text", "Matrix Market"):
+        raise TableError(f"This is a gzipped {form} file. Unpack it first, with gunzip.")
+    return form
+
+
+def _grid(path: Path, form: str, options: ReadOptions) -> Grid:
+    if form == "xlsx":
+        from sphering.files.tables.workbook import workbook_grid
+
+        return workbook_grid(path, options)
+    return text_grid(path, options) if form == "text" else columnar_grid(path, form, options)

@@ -1,0 +1,81 @@
+"""The names of a table's columns, and the roles that their names or the user give them."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from sphering.files.tables.errors import TableError, listed, quoted
+from sphering.files.tables.numbers import Indices
+from sphering.files.tables.options import ReadOptions
+
+IDENTIFIER = re.compile(
+    r"(?:^|[\W_])(?:id|date|timestamp|zip|zipcode|postcode)\W*$|^id[\W_]|(?-i:[a-z]I[dD])$"
+    r"|^Unnamed: 0$|^__index_level_\d+__$",
+    re.IGNORECASE,
+)
+"""Names under which whole numbers identify or date a row, and measure nothing."""
+
+
+def column_names(header: Sequence[str] | None, width: int) -> list[str]:
+    """Distinct names: those of `header`, or x1, x2, … by position where it has none.
+
+    The first column may stay unnamed, as R and pandas leave their row names.
+    """
+    if header is None:
+        return [f"x{j + 1}" for j in range(width)]
+    return distinct([name or (f"x{j + 1}" if j else "") for j, name in enumerate(header)])
+
+
+def distinct(names: Sequence[str], reserved: Sequence[str] = ()) -> list[str]:
+    """Number the repeats among `names`, and any that are `reserved`: a, a_2, a_3."""
+    taken, counts, result = {*names, *reserved}, dict.fromkeys(reserved, 1), []
+    for name in names:
+        unique = name
+        if name in counts:
+            while unique in taken:
+                counts[name] += 1
+                unique = f"{name}_{counts[name]}"
+            taken.add(unique)
+        counts.setdefault(name, 1)
+        result.append(unique)
+    return result
+
+
+def chosen_columns(names: Sequence[str], options: ReadOptions) -> tuple[Indices | None, Indices]:
+    """The features that `options` ask for, in order (None to find them), and the labels."""
+    index = {name: j for j, name in enumerate(names)}
+    labels = _resolve(options.labels, index, "--labels")
+    if options.columns:
+        features = _resolve(options.columns, index, "--columns")
+        features = features[~np.isin(features, labels)]
+        by_name = {names[j] for j in features} == set(options.expected)
+        return (np.array([index[n] for n in options.expected]) if by_name else features), labels
+    if options.expected and index.keys() >= set(options.expected):
+        return np.array([index[name] for name in options.expected]), labels
+    return None, labels
+
+
+def _resolve(entries: Sequence[str], index: dict[str, int], option: str) -> Indices:
+    """The columns that `entries` mean. A name comes first, since it may look like anything else."""
+
+    def find(word: str) -> int | None:
+        is_position = word.isdecimal() and len(word) < 10 and 1 <= int(word) <= len(index)
+        return index.get(word, int(word) - 1 if is_position else None)
+
+    found: list[int] = []
+    for entry in entries:
+        for part in [entry] if entry in index else map(str.strip, entry.split(",")):
+            ends = (
+                [find(part)] if part in index else [*map(find, re.split("[:-]", part, maxsplit=1))]
+            )
+            if ":" in part and None in ends:
+                ends = [*map(find, part.split(":", 1))]
+            first, last = ends[0], ends[-1]
+            if first is None or last is None or first > last:
+                raise TableError(
+                    f"{option} {quoted(part)} is not a column, a position from 1 to {len(index):,} "
+                    f"or a range first:last. The columns are {listed([*map(quoted, index)])}."
+                )
+            found += range(first, last + 1)
+    return np.array(list(dict.fromkeys(found)), np.intp)

@@ -1,0 +1,224 @@
+"""Gather evidence on each column, block by block, and tell features from labels."""
+
+import re
+
+import numpy as np
+
+from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.errors import TableError, listed, quoted
+from sphering.files.tables.numbers import Indices, Kind, Mask
+from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.roles import IDENTIFIER, chosen_columns, column_names
+
+_FEWEST_NUMBERED_ROWS = 5
+"""A shorter run of 1, 2, 3 is as likely to be a measurement as a count of the rows."""
+
+_WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]*\s*(?:°|\s[^\W\d])[^\s\d]*|[0-9]*[.,][0-9]+[^\W\d]+")
+_SHOWN = (Kind.TEXT, Kind.POINT_OR_THOUSANDS, Kind.COMMA_OR_THOUSANDS)
+
+
+class Survey:
+    """What the blocks so far say about each of a grid's w columns.
+
+    `counts` (kinds, w) counts the cells of each `Kind`. `examples` has the line and the text of a
+    column's first cell of each kind that a message may have to show.
+    """
+
+    def __init__(self, grid: Grid, options: ReadOptions) -> None:
+        self.grid = grid
+        self.names = column_names(grid.header, grid.width)
+        self.chosen, labels = chosen_columns(self.names, options)
+        self.rows = 0
+        self.counts = np.zeros((len(Kind), grid.width), np.int64)
+        self.examples: dict[tuple[Kind, int], tuple[int, str]] = {}
+        self.hints = Hints.none(grid.width)
+
+        self._declared = np.isin(np.arange(grid.width), [*labels, *grid.labels])
+        self._identifier = np.array([bool(IDENTIFIER.search(name)) for name in self.names])
+        self._whole, self._counting = np.ones((2, grid.width), bool)
+        self._origin = np.zeros(grid.width)
+        self._range = np.repeat([[np.inf], [-np.inf]], grid.width, axis=1)
+        self._index: int | None = None
+
+    def add(self, cells: Cells) -> None:
+        """Take in the next block, and settle the columns that it leaves in no doubt."""
+        self._count(cells)
+        self._follow_whole_numbers(cells)
+        self.rows += len(cells)
+        settled = self.hints.point | self.hints.comma
+        self._refuse_stray_text(np.flatnonzero(settled))
+
+        features = np.isin(np.arange(self.grid.width), self._features())
+        # Codes have one length, and a later one may begin with a zero: their text is still needed.
+        with np.errstate(all="ignore"):
+            digits = np.floor(np.log10(self._range))
+        features &= ~(self._whole & (digits[0] == digits[1]) & (digits[0] > 0))
+        features &= ~settled & ~self._counting & (self.counts[Kind.TEXT] == 0)
+        point, comma = self._marks()
+        if not comma.any() and self.grid.likely != ",":
+            point |= self.counts[Kind.COMMA_OR_THOUSANDS] == 0
+        self.hints = Hints(
+            self.hints.point | (features & point),
+            self.hints.comma | (features & comma),
+            tidy=self.counts[Kind.MISSING] == 0,
+        )
+
+    def _count(self, cells: Cells) -> None:
+        columns = cells.text_columns
+        typed = np.ones(self.grid.width, bool)
+        typed[columns] = False
+        self.counts[Kind.PLAIN, typed] += len(cells)
+        with np.errstate(all="ignore"):
+            gaps = np.flatnonzero(~np.isfinite(cells.values.sum(axis=0)))
+        for j in gaps[np.isinf(cells.values[:, gaps]).any(axis=0)].tolist():
+            row = np.isinf(cells.values[:, j]).argmax()
+            self.examples.setdefault((Kind.PLAIN, j), (cells.lines[row], "infinity"))
+        gaps = gaps[typed[gaps]]
+        blank = np.isnan(cells.values[:, gaps]).sum(axis=0)
+        self.counts[Kind.BLANK, gaps] += blank
+        self.counts[Kind.PLAIN, gaps] -= blank
+        if not columns.size:
+            return
+
+        for kind in Kind:
+            found = cells.kinds == kind
+            count = np.count_nonzero(found, axis=0)
+            new = np.flatnonzero((count > 0) & (self.counts[kind, columns] == 0))
+            if kind in _SHOWN and new.size:
+                rows = found[:, new].argmax(axis=0)
+                texts = cells.text.gather(new * len(cells) + rows)
+                for j, line, text in zip(columns[new], cells.lines[rows], texts, strict=True):
+                    self.examples[kind, j] = (line, text)
+            self.counts[kind, columns] += count
+
+    def _follow_whole_numbers(self, cells: Cells) -> None:
+        """Track which columns hold only whole numbers, and which of those count the rows."""
+        if not self.rows:
+            self._origin = cells.values[0].copy()
+            self._counting = np.isin(self._origin, (0, 1))
+            first = int((cells.all_kinds() != Kind.BLANK).any(axis=0).argmax())
+            unnamed = self.grid.header is not None and not self.grid.header[first]
+            self._index = first if unnamed else None
+        columns = np.flatnonzero(self._whole & ~self.hints.point & ~self.hints.comma)
+        values = cells.values[:, columns]
+        self._whole[columns] = ((values == np.rint(values)) | np.isnan(values)).all(axis=0)
+        positions = self.rows + np.arange(len(cells))[:, None]
+        self._counting[columns] &= (values == self._origin[columns] + positions).all(axis=0)
+        self._range[0, columns] = np.fmin(self._range[0, columns], np.fmin.reduce(values))
+        self._range[1, columns] = np.fmax(self._range[1, columns], np.fmax.reduce(values))
+        # Repeats are looked for within a block only, so that memory does not grow with the file.
+        if self._index is not None and len(np.unique(cells.values[:, self._index])) < len(cells):
+            self._index = None
+
+    def reasons(self) -> dict[str, Mask]:
+        """The columns (w,) that are labels, under the first reason that applies to each."""
+        numbers, text = self.counts[Kind.PLAIN :].sum(axis=0), self.counts[Kind.TEXT]
+        index = np.arange(self.grid.width) == self._index
+        rules = {
+            "as asked": self._declared,
+            "text": text > numbers,
+            "empty": numbers == 0,
+            "codes": self._whole & (self.counts[Kind.CODE] > 0),
+            "identifiers": self._whole & (self._identifier | index),
+            "row numbers": self._counting & (self.rows >= _FEWEST_NUMBERED_ROWS),
+        }
+        if self.chosen is not None:
+            is_feature = np.isin(np.arange(self.grid.width), self.chosen)
+            rules["not chosen"] = ~is_feature
+        else:
+            is_feature = self.hints.point | self.hints.comma
+        reasons = {}
+        for reason, columns in rules.items():
+            reasons[reason] = columns & ~is_feature
+            is_feature = is_feature | columns
+        return reasons
+
+    def _features(self) -> Indices:
+        if self.chosen is not None:
+            return self.chosen
+        return np.flatnonzero(~np.any(list(self.reasons().values()), axis=0))
+
+    def _marks(self) -> tuple[Mask, Mask]:
+        """The columns known to have a decimal point, and those known to have a comma.
+
+        A column's own cells decide. Where they do not, the other number columns do.
+        """
+        if self.grid.decimal is not None:
+            comma = np.full(self.grid.width, self.grid.decimal == ",")
+            return ~comma, comma
+        point, comma = self.counts[[Kind.POINT, Kind.COMMA]] > 0
+        features = self._features()
+        silent = ~point & ~comma
+        point, comma = (
+            point | (silent & point[features].any()),
+            comma | (silent & comma[features].any()),
+        )
+        return (
+            self.hints.point | (point & ~comma & ~self.hints.comma),
+            self.hints.comma | (comma & ~point & ~self.hints.point),
+        )
+
+    def conclude(self) -> tuple[Indices, Mask]:
+        """The features in order, and the columns (w,) whose decimal mark is a comma."""
+        if not self.rows:
+            raise TableError("The table has no rows.")
+        features = self._features()
+        if not features.size:
+            raise TableError(
+                "No column holds measurements: the labels are "
+                f"{listed([*map(quoted, self.names)])}. Name the features with --columns."
+            )
+        self._refuse_stray_text(features)
+        point, comma = self._marks()
+        for j in features[~(point | comma)[features]].tolist():
+            comma[j] = self._guess_comma(j)
+        return features, comma
+
+    def _guess_comma(self, column: int) -> bool:
+        """Whether a column that no cell decides has decimal commas. Raises if that is unclear."""
+        likely = self.grid.likely
+        mixed = self.counts[[Kind.POINT, Kind.COMMA], column].all()
+        for kind, safe in (
+            (Kind.POINT_OR_THOUSANDS, likely != ","),
+            (Kind.COMMA_OR_THOUSANDS, likely is not None),
+        ):
+            if self.counts[kind, column] and (mixed or not safe):
+                raise TableError(
+                    f"{self._cell(kind, column)}, which may have decimals or thousands. "
+                    "Name the decimal mark with --decimal . or --decimal ,"
+                )
+        return likely == ","
+
+    def _refuse_stray_text(self, features: Indices) -> None:
+        stray = features[self.counts[Kind.TEXT, features] > 0].tolist()
+        if stray:
+            j = min(stray, key=lambda j: self.examples[Kind.TEXT, j][0])
+            raise TableError(
+                f"{self._cell(Kind.TEXT, j)}, which is not a number. Correct it, write NA for a "
+                f"missing value, or make the column a label with --labels {self._option(j)}."
+            )
+        infinite = {j for kind, j in self.examples if kind == Kind.PLAIN} & {*features.tolist()}
+        if infinite:
+            raise TableError(
+                f"{self._cell(Kind.PLAIN, min(infinite))}. Correct it, or write NA for a missing "
+                "value."
+            )
+
+    def _cell(self, kind: Kind, column: int) -> str:
+        line, text = self.examples[kind, column]
+        place = self.grid.place(line, column)
+        return f"On {place}, column {quoted(self.names[column])} has {quoted(text)}"
+
+    def _option(self, column: int) -> str:
+        name = self.names[column]
+        return name if name.isidentifier() or str(column + 1) in self.names else str(column + 1)
+
+    def notices(self, labels: Indices) -> list[str]:
+        """Warn of labels that look like measurements."""
+        found = [(j, self.examples.get((Kind.TEXT, j), (0, ""))[1]) for j in labels.tolist()]
+        return [
+            f"Column {quoted(self.names[j])} is a label, because its cells have units, as in "
+            f"{quoted(text)}. To use it, move the unit to the header."
+            for j, text in found
+            if _WITH_UNIT.fullmatch(text)
+        ]

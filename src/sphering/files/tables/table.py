@@ -1,0 +1,95 @@
+"""A table that has been read once and is understood."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from sphering.files.tables.errors import TableError, listed, quoted
+from sphering.files.tables.numbers import Mask
+
+_MOST_ROWS_LOST = 1 / 5
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some n rows of a table.
+
+    Attributes
+    ----------
+    values : (n, d)
+        The features, with NaN in each missing cell.
+    labels
+        The label columns, unchanged, each under its name.
+    complete : (n,)
+        The rows that have no missing cell.
+    """
+
+    values: NDArray[Any]
+    labels: list[pl.Series]
+    complete: Mask
+
+
+def complete_rows(values: NDArray[Any]) -> Mask:
+    """The rows of `values` (n, d) that have no NaN."""
+    # A NaN anywhere is the minimum, and finding that needs no array of flags.
+    if values.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+        return np.ones(len(values), bool)
+    return np.asarray(~np.isnan(values).any(axis=1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Features and labels, with the counts that a summary needs.
+
+    Attributes
+    ----------
+    form
+        The format in words.
+    columns
+        The names of all columns, in the file's order.
+    features
+        The d columns of numbers, in the order of `Batch.values`.
+    labels
+        The other columns, each with the reason why it is a label.
+    has_header
+        Whether the names come from the file. If not, they are x1, x2, … by position.
+    n_rows, n_incomplete
+        The count of all rows, and of those with a missing cell.
+    gaps
+        The count of missing cells in each feature that has any.
+    skipped
+        Titles, notes and totals that are not part of the table.
+    notices
+        What the user may not expect, in sentences.
+    batches
+        Yields the rows, from the first each time.
+    whole
+        Returns all values as one array or sparse matrix; None if the table is too large.
+    """
+
+    form: str
+    columns: list[str]
+    features: list[str]
+    labels: dict[str, str]
+    has_header: bool
+    n_rows: int
+    n_incomplete: int
+    gaps: dict[str, int]
+    skipped: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    batches: Callable[[], Iterator[Batch]]
+    whole: Callable[[], Any] | None
+
+    def check_gaps(self) -> None:
+        """Refuse to go on if leaving out the incomplete rows would lose over a fifth of them."""
+        if self.n_incomplete > _MOST_ROWS_LOST * self.n_rows:
+            worst = sorted(self.gaps.items(), key=lambda item: -item[1])
+            raise TableError(
+                f"{self.n_incomplete:,} of {self.n_rows:,} rows have missing cells, in "
+                f"{listed([f'{quoted(name)} ({count:,})' for name, count in worst])}. Set such "
+                "columns aside with --labels, or fit on the whole rows with --missing drop."
+            )

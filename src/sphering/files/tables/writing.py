@@ -1,0 +1,196 @@
+"""Write batches as a table, in the format that the file's extension names."""
+
+import gzip
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, cast
+
+import numpy as np
+import polars as pl
+
+from sphering.files.atomic import replacing
+from sphering.files.tables.errors import TableError, first_line, quoted
+from sphering.files.tables.roles import distinct
+from sphering.files.tables.table import Batch
+
+_FORMATS = {
+    ".csv": "CSV",
+    ".tsv": "TSV",
+    ".tab": "TSV",
+    ".txt": "TSV",
+    ".xlsx": "xlsx",
+    ".parquet": "Parquet",
+    ".arrow": "Arrow",
+    ".feather": "Arrow",
+    ".ipc": "Arrow",
+    ".npy": "npy",
+}
+
+# A user who asks for one of these would take a CSV file of that name for a damaged file.
+_UNWRITTEN = {".xls", ".ods", ".mtx", ".npz", ".json", ".h5", ".zip", ".bz2", ".xz", ".zst"}
+
+
+def output_format(target: str | os.PathLike[str]) -> str:
+    """The format that `target` will have. An unknown extension, or "-", means CSV."""
+    name = Path(target).name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    form = _FORMATS.get(suffix, "CSV")
+    if suffix in _UNWRITTEN or (name.endswith(".gz") and form not in ("CSV", "TSV")):
+        raise TableError(
+            f"{quoted(Path(target).name)} names a format that cannot be written. "
+            "End the name in .csv, .tsv, .xlsx, .parquet, .arrow or .npy."
+        )
+    return form
+
+
+def write_table(
+    target: str | os.PathLike[str],
+    batches: Iterable[Batch],
+    names: Sequence[str],
+    n_rows: int,
+    *,
+    order: Sequence[str] = (),
+    header: bool = True,
+    features_in_rows: bool = False,
+) -> None:
+    """Write `batches`, of `n_rows` rows in all, to the file `target` or to standard output ("-").
+
+    `names` are those of the values. Labels come first, then the values, except that the columns
+    named in `order` come in that order, after any others. A missing value is an empty cell.
+    A .npy file holds the values alone. The old file stays whole until the new one is complete.
+    """
+    form = output_format(target)
+    with _opened(target) as file:
+        if form == "npy":
+            _write_npy(file, batches, (n_rows, len(names)), features_in_rows)
+            return
+        frames: Iterator[pl.DataFrame] = (_frame(batch, names, order) for batch in batches)
+        try:
+            if features_in_rows:
+                frame, header = _turned(pl.concat(frames), names, header)
+                frames, n_rows = iter([frame]), len(frame)
+            if form == "xlsx":
+                from sphering.files.tables.sheet_writing import write_sheet
+
+                write_sheet(file, frames, n_rows, header)
+            elif form in ("CSV", "TSV"):
+                _write_text(file, frames, "," if form == "CSV" else "\t", header)
+            else:
+                _write_columnar(file, frames, form)
+        except pl.exceptions.PolarsError as error:
+            file.raise_failure()
+            raise TableError(
+                f"The table cannot be written as {form} ({first_line(error)}). Try .parquet."
+            ) from error
+        except OSError:
+            file.raise_failure()
+            raise
+
+
+class _Output(io.RawIOBase):
+    """A stream that remembers why a write failed, since Polars passes on only the words."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.failure: BaseException | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        try:
+            return self._file.write(data)
+        except BaseException as error:
+            self.failure = error
+            raise
+
+    def raise_failure(self) -> None:
+        if self.failure is not None:
+            raise self.failure from None
+
+
+@contextmanager
+def _opened(target: str | os.PathLike[str]) -> Iterator[_Output]:
+    if target == "-":
+        yield _Output(sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+        return
+    with replacing(target) as temporary, temporary.open("wb") as file:
+        packed = Path(target).suffix.lower() == ".gz"
+        # Digits hardly compress better at the higher levels, which take ten times as long.
+        with gzip.GzipFile("", "wb", 1, file, mtime=0) if packed else nullcontext(file) as stream:
+            yield _Output(cast(IO[bytes], stream))
+
+
+def _frame(batch: Batch, names: Sequence[str], order: Sequence[str]) -> pl.DataFrame:
+    values = np.asfortranarray(batch.values)
+    gaps = not batch.complete.all()
+    label_names = distinct([label.name for label in batch.labels], reserved=names)
+    columns = [label.alias(name) for label, name in zip(batch.labels, label_names, strict=True)]
+    columns += [pl.Series(name, values[:, j], nan_to_null=gaps) for j, name in enumerate(names)]
+    position = {name: index for index, name in enumerate(order)}
+    columns.sort(key=lambda column: position.get(column.name, -1))
+    # From a list, Polars would give a name of its own to a column that has none.
+    return pl.DataFrame({column.name: column for column in columns})
+
+
+def _turned(frame: pl.DataFrame, names: Sequence[str], named: bool) -> tuple[pl.DataFrame, bool]:
+    """`frame` with its features in rows, and whether it has a header: its first label, if any."""
+    features = set(names)
+    corner = next((name for name in frame.columns if name not in features), None)
+    if corner is None:
+        corner, samples, header = "", [f"x{i + 1}" for i in range(len(frame))], False
+    else:
+        samples, header = frame.drop_in_place(corner).cast(pl.String).fill_null("").to_list(), True
+    turned = frame.transpose(column_names=distinct(samples, reserved=[corner]))
+    first = {corner: pl.Series(frame.columns)} if named else {}
+    return pl.DataFrame(first | turned.to_dict()), header
+
+
+def _write_text(file: _Output, frames: Iterable[pl.DataFrame], mark: str, header: bool) -> None:
+    for index, frame in enumerate(frames):
+        if header and not index:
+            # As a row of data, a column with no name is an empty cell and not a pair of quotes.
+            names = pl.DataFrame([[name or None for name in frame.columns]], orient="row")
+            names.write_csv(cast(IO[bytes], file), separator=mark, include_header=False)
+        frame.write_csv(cast(IO[bytes], file), separator=mark, include_header=False)
+
+
+def _write_columnar(file: _Output, frames: Iterator[pl.DataFrame], form: str) -> None:
+    from polars.io.plugins import register_io_source
+
+    first = next(frames)
+
+    def source(*pushed_down: Any) -> Iterator[pl.DataFrame]:
+        try:
+            yield from chain([first], frames)
+        except BaseException as error:
+            file.failure = error
+            raise
+
+    table = register_io_source(source, schema=first.schema)
+    if form == "Parquet":
+        # A row group is held in memory until it is full.
+        table.sink_parquet(cast(IO[bytes], file), row_group_size=max(1, (4 << 20) // first.width))
+    else:
+        table.sink_ipc(cast(IO[bytes], file), record_batch_size=max(1, (4 << 20) // first.width))
+
+
+def _write_npy(
+    file: _Output, batches: Iterable[Batch], shape: tuple[int, int], turned: bool
+) -> None:
+    for index, batch in enumerate(batches):
+        if not index:
+            # The same bytes, read column by column, are the transpose.
+            header = {
+                "descr": np.lib.format.dtype_to_descr(batch.values.dtype),
+                "fortran_order": turned,
+                "shape": shape[::-1] if turned else shape,
+            }
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(batch.values.tobytes())

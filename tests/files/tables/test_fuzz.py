@@ -1,0 +1,12 @@
+import random
+
+import pytest
+
+from fuzz.table_target import SEEDS, check_table, mutated
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_input_gives_a_table_or_a_clear_error(seed):
+    rng = random.Random(seed)
+    outcomes = {check_table(mutated(rng.choice(SEEDS), rng)) for _ in range(100)}
+    assert outcomes == {"table", "error"}
