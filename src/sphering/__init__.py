@@ -1,0 +1,45 @@
+"""PCA, whitening and the way back: exact by default, and fast.
+
+Names are imported on first use, so `import sphering` is instant, and the command line never waits
+for scikit-learn.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sphering.core.moments import Moments as Moments
+    from sphering.diagnostics.whiteness import whiteness as whiteness
+    from sphering.estimators.loading import load as load
+    from sphering.estimators.pca import PCA as PCA
+    from sphering.estimators.whitener import Whitener as Whitener
+    from sphering.sources import moments as moments
+    from sphering.sources.batches import Batches as Batches
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Batches": "sources.batches",
+    "Moments": "core.moments",
+    "PCA": "estimators.pca",
+    "Whitener": "estimators.whitener",
+    "load": "estimators.loading",
+    "moments": "sources",
+    "whiteness": "diagnostics.whiteness",
+}
+_MODULES: tuple[str, ...] = ()
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

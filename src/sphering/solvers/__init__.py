@@ -1,1 +1,1 @@
-"""From a source to its spectrum, one solver to a file."""
+"""From a source to its spectrum. Each solver is a file with `solve(source, request)`."""

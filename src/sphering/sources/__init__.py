@@ -1,1 +1,78 @@
-"""Rows of any kind, checked, behind a few passes."""
+"""Input of every kind, checked and offered to the solvers as a `Source`."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from sphering.core import memory
+from sphering.core.moments import Moments
+from sphering.sources.arrays import ArrayRows, as_array
+from sphering.sources.base import Source
+from sphering.sources.batches import Batches, Stream
+from sphering.sources.checks import checked_weights
+from sphering.sources.summary import Summary
+
+
+def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Source:
+    """Return `data` as a source, without copying it. Samples lie along `sample_axis`, 0 or 1."""
+    if type(data) is np.ndarray and data.dtype.kind == "f" and not sample_axis:
+        source: Source = ArrayRows(data)
+    elif isinstance(data, Batches | Iterator):
+        batches = data if isinstance(data, Batches) else Batches(data)
+        open_batch = partial(as_source, sample_axis=sample_axis)
+        return Stream(batches, open_batch, checked_weights(sample_weight, None))
+    elif isinstance(data, Moments):
+        if sample_weight is not None:
+            raise ValueError("Moments cannot be weighted afterwards. Pass moments(X, weights).")
+        return Summary(data)
+    else:
+        source = _open(data, sample_axis)
+    if sample_weight is not None:
+        source.weights = checked_weights(sample_weight, source.n_rows)
+    return source
+
+
+def _open(data: Any, sample_axis: int) -> Source:
+    """Pick the kind of source. Each kind's module is imported only once such data is seen."""
+    if isinstance(data, Source):
+        return data
+    if isinstance(data, str | os.PathLike):
+        raise TypeError(f"X is the path or text {str(data)!r}. Read the file, and pass its data.")
+    if not isinstance(data, np.ndarray | list | tuple):
+        from sphering.sources import frames
+
+        if (frame := frames.as_frame(data)) is not None:
+            return frames.frame_rows(frame, bool(sample_axis))
+    array = as_array(data)
+    return ArrayRows(array.swapaxes(0, 1) if sample_axis and array.ndim > 1 else array)
+
+
+def moments(X: Any, sample_weight: Any = None) -> Moments:
+    """Summarise the rows of X in one pass, in float64.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d), or any other input that `fit` takes
+    sample_weight : array-like of shape (n,), optional
+        How many copies of each row to count.
+
+    Returns
+    -------
+    Moments
+        With `count`, `mean`, `covariance` and `correlation`. Add them up, and pass them to `fit`.
+    """
+    source = as_source(X, sample_weight)
+    require_square(source.layout.width)
+    return source.moments(precise=True)
+
+
+def require_square(width: int) -> None:
+    """Refuse moments whose d × d matrices do not fit in memory."""
+    memory.require(
+        4 * 8 * width**2,
+        f"Summing the moments of {width:,} columns",
+        "Call fit with n_components set, on an array or on Batches(function).",
+    )

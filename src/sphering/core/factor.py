@@ -1,0 +1,30 @@
+"""From a factor F of the covariance, S = FᵀF, to its spectrum, whatever the columns' units."""
+
+import numpy as np
+
+from sphering.core.linalg import jacobi_svd
+from sphering.core.precision import Array, blur
+from sphering.core.spectrum import Spectrum, assemble, mark_null
+from sphering.core.units import Units
+
+# A plain SVD errs in proportion to the largest column. Past this ratio of spreads, that would show
+# in the small columns on the way back, and could make a null axis pass for a real one.
+_SIMILAR_UNITS = 1e4
+
+
+def from_factor(factor: Array, units: Units, tolerance: float, count: int) -> Spectrum:
+    """Decompose the square `factor`, which has a column for each live column of the data.
+
+    The rank is the number of singular values of F / ν above 1. Null axes are marked only after
+    the decomposition: noise in a large column can exceed real variance in a small one.
+    """
+    noise = units.noise[units.live]
+    rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())
+    sizes = np.sqrt(units.column_variances[units.live])
+    plain = sizes.max() <= _SIMILAR_UNITS * sizes.min()
+    if plain:
+        _, spreads, axes = np.linalg.svd(factor)
+        plain = blur(0, 0, spreads[0]) <= tolerance * spreads[max(rank - 1, 0)]
+    if not plain:
+        _, spreads, axes = jacobi_svd(factor)
+    return assemble(mark_null(spreads**2, axes, noise, rank), axes, units, count=count)

@@ -1,0 +1,128 @@
+"""Decompositions of small float64 matrices. Values descend, and vectors are rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sphering.core.precision import ROUNDOFF, Array, blur
+
+# LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it.
+_PARTIAL_SIZE = 400
+_PARTIAL_SHARE = 0.2
+
+# Directions this much more accurate than promised can anchor a repair: their error enters the
+# repaired variances cubed, and must stay under float64's rounding noise.
+_ANCHOR_MARGIN = 16
+
+
+def is_partial(size: int, count: int | None) -> bool:
+    """Tell whether `eigen` would stop at `count` eigenvalues of a matrix of this size."""
+    return count is not None and size >= _PARTIAL_SIZE and count <= _PARTIAL_SHARE * size
+
+
+def eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
+    """Return a symmetric matrix's eigenvalues and vectors: all, or at least the top `count`."""
+    size = len(matrix)
+    if count is not None and is_partial(size, count):
+        from scipy.linalg import eigh
+
+        top = (size - max(count, 1), size - 1)
+        values, vectors = eigh(matrix.T, subset_by_index=top, check_finite=False)
+        if len(values) >= count:  # Bisection can lose count among values that tie.
+            return values[::-1], vectors.T[::-1]
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], vectors.T[::-1]
+
+
+def upper_triangle(matrix: Array) -> Array:
+    """Return the R of `matrix` = QR."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Return Uᵀ, s and Vᵀ of a matrix that is not wide, each s accurate relative to itself.
+
+    That holds however its rows and columns are scaled; a plain SVD is accurate only relative to
+    the largest s. It takes about ten times as long.
+    """
+    from scipy.linalg.lapack import dgejsv
+
+    # The job codes are F (pivot rows too), U, V, N (keep tiny values), N (do not transpose), N.
+    values, left, right, work, _, info = dgejsv(
+        matrix, joba=2, jobu=0, jobv=0, jobr=0, jobt=0, jobp=0
+    )
+    if info:
+        raise np.linalg.LinAlgError(f"The Jacobi SVD did not converge (LAPACK's code {info}).")
+    return left.T, values * (work[0] / work[1]), right.T
+
+
+def graded_svd(matrix: Array, tolerance: float) -> tuple[Array, Array]:
+    """Return s and Vᵀ, by a plain SVD if that gets each s² right to `tolerance`."""
+    _, values, axes = np.linalg.svd(matrix, full_matrices=False)
+    if blur(0, 0, values[0]) > tolerance * values[-1]:
+        _, values, axes = jacobi_svd(matrix)
+    return values, axes
+
+
+def root(products: Array, floor: Array | float = 0.0) -> Array:
+    """Return F with FᵀF = `products`, as accurate in its small columns as in its large ones."""
+    sizes = np.sqrt(np.maximum(products.diagonal(), floor))
+    sizes[sizes == 0] = sizes.max() or 1
+    values, axes = eigen(products / sizes / sizes[:, None])
+    return np.sqrt(np.maximum(values, 0))[:, None] * axes * sizes
+
+
+def repaired_root(
+    values: Array, axes: Array, error: float, tolerance: float, reread: Callable[[Array], Array]
+) -> Array:
+    """Return F with FᵀF = S, measuring again the directions that a first estimate left in doubt.
+
+    `values` and `axes` decompose that estimate, which is off by up to `error`. `reread(V)` goes
+    back to the data Y for the m doubtful axes, and returns the (m, d + m) matrix [ZᵀY, ZᵀZ] with
+    Z = Y Vᵀ. Z is small, so its products are accurate however large Y is, as in Cholesky-QR2.
+    """
+    width = axes.shape[1]
+    sure = values * tolerance > _ANCHOR_MARGIN * error
+    spreads, anchors, doubtful = np.sqrt(values[sure])[:, None], axes[sure], axes[~sure]
+    products = reread(doubtful)
+    # The part of each doubtful direction that the sure ones explain, and then the rest of it.
+    coupling = anchors @ products[:, :width].T / spreads
+    own = products[:, width:]
+    rest = root(own - coupling.T @ coupling, np.maximum(own.diagonal(), ROUNDOFF * error))
+    return np.vstack([spreads * anchors + coupling @ doubtful, rest @ doubtful])
+
+
+def orthonormalise(rows: Array) -> None:
+    """Make nearly orthonormal `rows` exactly so, in place, changing each by those before it."""
+    correction = np.linalg.inv(np.linalg.cholesky(rows @ rows.T))
+    rotate(np.tril(correction), rows)
+
+
+def rotate(matrix: Array, rows: Array) -> None:
+    """Replace `rows` by `matrix @ rows`, a few megabytes at a time."""
+    step = max(256, 2**20 // max(1, len(rows)))
+    for start in range(0, rows.shape[1], step):
+        rows[:, start : start + step] = matrix @ rows[:, start : start + step]
+
+
+def extend_basis(block: Array, basis: Array, random: np.random.Generator) -> Array:
+    """Return orthonormal rows, orthogonal to `basis`, that span what `block` adds to it.
+
+    Where `block` adds fewer directions than it has rows, random ones make up the number.
+    """
+    was_orthonormal = False
+    while True:
+        block = block - (block @ basis.T) @ basis
+        values, axes = eigen(block @ block.T)
+        # Above this ratio the products are accurate enough to orthonormalise by, in two rounds.
+        if values[-1] > 1e-10 * max(values[0], was_orthonormal):
+            block = (axes.T / np.sqrt(values)) @ axes @ block
+            if was_orthonormal and values[-1] > 0.5:
+                return block
+        else:
+            columns, triangle = np.linalg.qr(block.T)
+            block = np.ascontiguousarray(columns.T)
+            lost = np.abs(triangle.diagonal()) <= (1e-4 if was_orthonormal else 0)
+            block[lost] = random.standard_normal((lost.sum(), block.shape[1]))
+            block[lost] /= np.sqrt(block.shape[1])
+        was_orthonormal = True

@@ -1,0 +1,163 @@
+"""Fitted linear maps. Each holds both directions, which were built together."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sphering.core.precision import SINGLE, SINGLE_ROUNDOFF, Array
+
+# Products lose as many digits as the map amplifies. Up to this gain float32 keeps five, so a
+# round trip is still exact to rounding; past it, float32 rows are multiplied in float64.
+_SINGLE_AMPLIFICATION = 32
+
+# With spreads and gains within this range, no float32 product overflows or loses digits.
+_SINGLE_RANGE = 2.0**60
+
+# A dense map past this gain smears the rounding of its weak directions over the strong ones,
+# where the inverse would magnify it beyond 1e-12. One step of refinement takes that out.
+REFINED_AMPLIFICATION = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Map(ABC):
+    """z = forward(x − centre − remainder), and the way back.
+
+    Attributes
+    ----------
+    centre, remainder, spread : ndarray of shape (d,)
+        As in `Units`.
+    amplification : float
+        The most by which cancellation magnifies rounding in an output: √(Σⱼ Wₖⱼ² Dⱼ / var zₖ).
+    keeps_shape : bool
+        Whether output j belongs to column j, so that outputs keep the samples' shape and names.
+    """
+
+    kind: ClassVar[str]
+
+    centre: Array
+    remainder: Array
+    spread: Array
+    amplification: float
+    keeps_shape: bool
+
+    @property
+    @abstractmethod
+    def n_outputs(self) -> int:
+        """The width of z."""
+
+    @abstractmethod
+    def forward(self, centred: Array, out: Array | None = None) -> Array:
+        """Map centred rows, (n, d), to (n, n_outputs)."""
+
+    @abstractmethod
+    def inverse(self, scores: Array, out: Array | None = None) -> Array:
+        """Map (n, n_outputs) back to centred rows, (n, d)."""
+
+    def arrays(self) -> dict[str, Array]:
+        """Return the fields that are arrays, by name."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+    @cached_property
+    def single(self) -> Self | None:
+        """This map in float32, or None if that would cost accuracy."""
+        arrays = self.arrays()
+        largest = max(max(a.max(initial=0), -a.min(initial=0)) for a in arrays.values())
+        in_range = largest < _SINGLE_RANGE and self.spread.max() > 1 / _SINGLE_RANGE
+        if self.amplification > _SINGLE_AMPLIFICATION or not in_range:
+            return None
+        narrow = {name: array.astype(SINGLE) for name, array in arrays.items()}
+        narrow["remainder"] = ((self.centre - narrow["centre"]) + self.remainder).astype(SINGLE)
+        return replace(self, **narrow)  # type: ignore[arg-type]
+
+    @cached_property
+    def needs_remainder(self) -> bool:
+        """Whether leaving the remainder out would cost more than the products' rounding does."""
+        roundoff = SINGLE_ROUNDOFF if self.centre.dtype == SINGLE else 2.0**-53
+        return bool((np.abs(self.remainder) > 16 * roundoff * self.spread).any())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the caches out of a pickle."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class DenseMap(Map):
+    """z = W y and y = C z, with `whitening` W of shape (k, d) and `coloring` C of shape (d, k)."""
+
+    kind = "dense"
+
+    whitening: Array
+    coloring: Array
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.whitening)
+
+    def forward(self, centred: Array, out: Array | None = None) -> Array:
+        scores = np.matmul(centred, self.whitening.T, out=out)
+        if self.amplification > REFINED_AMPLIFICATION and self.keeps_shape:
+            scores += (centred - self.inverse(scores)) @ self.whitening.T
+        return scores
+
+    def inverse(self, scores: Array, out: Array | None = None) -> Array:
+        return np.matmul(scores, self.coloring.T, out=out)
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankMap(Map):
+    """A map kept as factors: y = x / scale, then z = G V y, with G = diag(gains) and V = `axes`.
+
+    If it keeps the shape it rotates back, and `rest` is the gain outside the axes (0 drops what
+    lies there): z = Vᵀ (G − rest) V y + rest y.
+    """
+
+    kind = "low_rank"
+
+    scale: Array
+    axes: Array
+    gains: Array
+    rest: float
+
+    @property
+    def n_outputs(self) -> int:
+        return self.axes.shape[1] if self.keeps_shape else len(self.axes)
+
+    @cached_property
+    def is_scaled(self) -> bool:
+        """Whether dividing by `scale` changes anything."""
+        return bool((self.scale != 1).any())
+
+    def forward(self, centred: Array, out: Array | None = None) -> Array:
+        rows = centred / self.scale if self.is_scaled else centred
+        if self.keeps_shape:
+            return self._stretch(rows, self.gains, self.rest, out)
+        return np.multiply(rows @ self.axes.T, self.gains, out=out)
+
+    def inverse(self, scores: Array, out: Array | None = None) -> Array:
+        if self.keeps_shape:
+            rows = self._stretch(scores, 1 / self.gains, self.rest and 1 / self.rest, out)
+        else:
+            rows = np.matmul(scores / self.gains, self.axes, out=out)
+        return np.multiply(rows, self.scale, out=rows) if self.is_scaled else rows
+
+    def matrices(self) -> tuple[Array, Array]:
+        """Return W and C of a map that does not rotate back; they are as large as the axes."""
+        return self.axes * self.gains[:, None] / self.scale, (self.axes * self.scale).T / self.gains
+
+    def transposed(self) -> Self:
+        """Return the map whose inverse is Wᵀ, and whose forward direction is Cᵀ."""
+        rest = self.rest and 1 / self.rest
+        return replace(self, scale=1 / self.scale, gains=1 / self.gains, rest=rest)
+
+    def _stretch(self, rows: Array, gains: Array, rest: float, out: Array | None) -> Array:
+        along = (rows @ self.axes.T) * (gains - rest)
+        if not rest:
+            return np.matmul(along, self.axes, out=out)
+        outside = rows * rest  # Taken first, since `out` may be `rows`.
+        stretched = np.matmul(along, self.axes, out=out)
+        stretched += outside
+        return stretched

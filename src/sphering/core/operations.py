@@ -1,0 +1,135 @@
+"""What a map does to one block of rows: there, back, there and back, and the loss."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from sphering.core.maps import Map
+from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
+
+# NumPy pays about 30 ns for each row that it broadcasts over, so short rows are joined.
+_JOINED_ROWS = 64
+_SHORT_ROW = 128
+
+
+def combine(operation: np.ufunc, block: Array, row: Array, out: Array | None = None) -> Array:
+    """Return `operation(block, row)` in the type of `row`, quickly whatever the block's layout."""
+    count, width = block.shape
+    if count < 8 * _JOINED_ROWS:
+        return operation(block, row, out=out, dtype=row.dtype)
+    if out is None:
+        out = np.empty_like(block, row.dtype)
+    if block.dtype != row.dtype:
+        # One plain conversion is quicker than the buffered one inside a ufunc.
+        np.copyto(out, block, casting="same_kind")
+        block = out
+    whole = 0
+    if width < _SHORT_ROW and block.flags.c_contiguous and out.flags.c_contiguous:
+        whole, joined = count - count % _JOINED_ROWS, (-1, width * _JOINED_ROWS)
+        long_row = row[None].repeat(_JOINED_ROWS, axis=0).ravel()
+        operation(block[:whole].reshape(joined), long_row, out=out[:whole].reshape(joined))
+    if whole < count:
+        operation(block[whole:], row, out=out[whole:])
+    return out
+
+
+def is_finite(block: Array) -> bool:
+    """Tell whether every value is finite; mostly from one dot product, which makes no array."""
+    flat = block.ravel("K")
+    return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())
+
+
+class Operation(ABC):
+    """A function from rows of type `given` to results of one `shape` and type `dtype`.
+
+    Calling it on an (n, d) block gives an (n, width) array, in `out` if that is passed. It raises
+    FloatingPointError where a result is not finite; the source knows which cell to blame.
+    """
+
+    def __init__(self, map: Map, shape: tuple[int, ...], given: DType, dtype: DType) -> None:
+        single = output_type(given) == SINGLE and output_type(dtype) == SINGLE
+        self.map = (map.single if single else None) or map
+        self.shape = shape
+        self.width = math.prod(shape)
+        self.dtype = dtype
+        self.working = self.map.centre.dtype
+
+    @abstractmethod
+    def compute(self, block: Array, out: Array | None) -> Array:
+        """Return the results in the working type."""
+
+    def __call__(self, block: Array, out: Array | None = None) -> Array:
+        if self.dtype == self.working:
+            result = self.compute(block, out)
+        else:
+            result = self.compute(block, None)
+            if self.dtype.kind == "f":
+                result = result.astype(self.dtype)
+        # NaN and infinity spread to the results, unless the map has no outputs to carry them.
+        if not is_finite(result if self.map.n_outputs else block.astype(DOUBLE)):
+            raise FloatingPointError
+        if self.dtype.kind != "f":
+            result = _to_integers(result, self.dtype)
+        if out is None or result is out:
+            return result
+        out[...] = result
+        return out
+
+    def centred(self, block: Array) -> Array:
+        """Return a centred copy of `block`, in the working type."""
+        rows = combine(np.subtract, block, self.map.centre)
+        if self.map.needs_remainder:
+            combine(np.subtract, rows, self.map.remainder, rows)
+        return rows
+
+    def uncentred(self, rows: Array) -> Array:
+        """Add the centre back, in place."""
+        if self.map.needs_remainder:
+            combine(np.add, rows, self.map.remainder, rows)
+        return combine(np.add, rows, self.map.centre, rows)
+
+
+class Transform(Operation):
+    """Rows to scores."""
+
+    def compute(self, block: Array, out: Array | None) -> Array:
+        return self.map.forward(self.centred(block), out)
+
+
+class Restore(Operation):
+    """Scores to rows."""
+
+    def compute(self, block: Array, out: Array | None) -> Array:
+        scores = block[:, : self.map.n_outputs].astype(self.working, copy=False)
+        return self.uncentred(self.map.inverse(scores, out))
+
+
+class Reconstruct(Operation):
+    """Rows to scores and back."""
+
+    def compute(self, block: Array, out: Array | None) -> Array:
+        return self.uncentred(self.map.inverse(self.map.forward(self.centred(block)), out))
+
+
+class Loss(Operation):
+    """Rows to their squared distances from their reconstructions."""
+
+    def compute(self, block: Array, out: Array | None) -> Array:
+        rows = self.centred(block)
+        rows -= self.map.inverse(self.map.forward(rows))
+        return np.vecdot(rows, rows)[:, None]
+
+
+def _to_integers(values: Array, dtype: DType) -> Array:
+    """Round and clip, overwriting `values`."""
+    np.rint(values, out=values)
+    if dtype.kind == "b":
+        return values > 0
+    limits = np.iinfo(dtype)
+    # The largest 64-bit integers round up, out of range, when they become floats.
+    top = limits.max if dtype.itemsize < 8 else math.nextafter(limits.max, 0)
+    integers = np.clip(values, limits.min, top).astype(dtype)
+    if dtype.itemsize == 8:
+        integers[values > top] = limits.max
+    return integers

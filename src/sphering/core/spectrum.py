@@ -1,0 +1,164 @@
+"""The variances and axes that a solver found, with their order, signs and rank fixed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sphering.core import threads
+from sphering.core.linalg import extend_basis, graded_svd, rotate
+from sphering.core.precision import Array
+from sphering.core.units import Units
+
+_BLOCK_CELLS = 2**17
+
+
+class Spectrum(NamedTuple):
+    """The leading m eigenpairs of the covariance of the columns as `units` describes them.
+
+    Attributes
+    ----------
+    variances : ndarray of shape (m,)
+        Descending. Those of null directions are zero.
+    axes : ndarray of shape (m, d)
+        Orthonormal rows, each with its largest entry positive.
+    stand_ins : ndarray of shape (m,)
+        What whitening divides by: the variance or, for a null axis u, uᵀ D u.
+    residual : float
+        The variance outside these axes.
+    rank : int
+        How many of these variances are not zero.
+    """
+
+    variances: Array
+    axes: Array
+    stand_ins: Array
+    residual: float
+    rank: int
+    units: Units
+
+    @property
+    def total(self) -> float:
+        """The variance in all directions."""
+        return float(self.variances.sum()) + self.residual
+
+    @property
+    def ratios(self) -> Array:
+        """Each axis's share of the total variance; zeros if there is none."""
+        return self.variances / (self.total or 1)
+
+    @property
+    def noise_variance(self) -> float:
+        """The residual, spread evenly over the directions outside the axes."""
+        return self.residual / max(1, self.axes.shape[1] - len(self.axes))
+
+    def leading(self, count: int) -> "Spectrum":
+        """Keep the first `count` axes."""
+        if count == len(self.variances):
+            return self
+        return Spectrum(
+            self.variances[:count],
+            self.axes[:count].copy(),  # A view would keep all the others in memory.
+            self.stand_ins[:count],
+            self.residual + float(self.variances[count:].sum()),
+            min(self.rank, count),
+            self.units,
+        )
+
+
+def assemble(
+    variances: Array, axes: Array, units: Units, *, residual: float = 0.0, count: int = 0
+) -> Spectrum:
+    """Make a Spectrum of at least `count` axes from a solver's findings, reusing `axes`.
+
+    `variances` descend but for those of null directions, which are zero wherever they stand.
+    `axes` has a row for each, and may have spare rows below. Its columns are all, or the live ones.
+    """
+    found, width = len(variances), len(units.live)
+    rank = int(np.count_nonzero(variances))
+    if rank < found and not variances[:rank].all():
+        order = np.argsort(variances == 0, kind="stable")
+        variances, axes[:found] = variances[order], axes[order]
+    size = max(rank, count)
+    found = min(found, size)
+    if axes.shape != (size, width) or not axes.flags.c_contiguous:
+        axes, given = np.zeros((size, width)), axes[:found]
+        axes[:found, units.live if given.shape[1] < width else slice(None)] = given
+    stand_ins = variances = variances[:found]
+    if rank < size:
+        variances = np.concatenate([variances[:rank], np.zeros(size - rank)])
+        _add_null_axes(axes, found, units.live)
+        stand_ins = np.concatenate([variances[:rank], _align_null_axes(axes[rank:], units)])
+    _fix_signs(axes, units.layout.grain.tolerance)
+    return Spectrum(variances, axes, stand_ins, residual, rank, units)
+
+
+def _clearance(variances: Array, axes: Array, noise: Array) -> Array:
+    """Return λₖ / Σⱼ uⱼₖ² νⱼ²: how far each variance stands above the noise along its axis."""
+    with np.errstate(divide="ignore", over="ignore"):
+        largest = noise.max()
+        along = np.sqrt(np.einsum("kj,kj,j->k", axes, axes, (noise / largest) ** 2))
+        return (np.sqrt(variances) / largest / np.maximum(along, 1e-300)) ** 2
+
+
+def rank_within(variances: Array, axes: Array, noise: Array) -> int:
+    """Return how many directions in the span of some principal `axes` stand above the noise.
+
+    Judging each axis alone would not do: a noisy direction can mix into several real ones.
+    """
+    if variances.min(initial=np.inf) > noise.max() ** 2:
+        return len(variances)
+    # Far under the noise is as null as zero, and keeps the entries below within 1e4.
+    scaled = axes * (noise / noise.max())
+    along = np.sqrt(np.vecdot(scaled, scaled))
+    scaled /= np.maximum(np.sqrt(variances) / noise.max(), 1e-4 * along)[:, None]
+    return int((np.linalg.eigvalsh(scaled @ scaled.T) < 1).sum())
+
+
+def mark_null(variances: Array, axes: Array, noise: Array, rank: int) -> Array:
+    """Zero all but the `rank` variances that stand highest above their noise."""
+    if rank >= len(variances):
+        return variances
+    marked = variances.copy()
+    marked[np.argsort(-_clearance(variances, axes, noise), kind="stable")[rank:]] = 0
+    return marked
+
+
+def _add_null_axes(axes: Array, found: int, live: Array) -> None:
+    """Fill the rows after `found`: with constant columns first, which are certainly null."""
+    constant = np.flatnonzero(~live)[: len(axes) - found]
+    axes[found:] = 0
+    axes[found + np.arange(len(constant)), constant] = 1
+    known = found + len(constant)
+    if known < len(axes):
+        random = np.random.default_rng(0)
+        start = random.standard_normal((len(axes) - known, len(live))) * live
+        axes[known:] = extend_basis(start, axes[:known], random)
+
+
+def _align_null_axes(axes: Array, units: Units) -> Array:
+    """Turn null `axes` in place into eigenvectors of P D P, and return its eigenvalues."""
+    variances = units.column_variances
+    stand_ins = np.einsum("kj,kj,j->k", axes, axes, variances)
+    mixed = np.flatnonzero(np.count_nonzero(axes, axis=1) > 1)
+    if len(mixed) > 1 and not units.standardised:
+        rows = axes[mixed]
+        spreads, turn = graded_svd((rows * units.spread).T, units.layout.grain.tolerance)
+        rotate(turn, rows)
+        axes[mixed], stand_ins[mixed] = rows, spreads**2
+    return stand_ins
+
+
+def _fix_signs(axes: Array, tolerance: float) -> None:
+    """Make the largest entry of each row positive; among those that tie, the first."""
+    if axes.size > _BLOCK_CELLS and len(axes) > 1:
+
+        def fix(parts: Iterator[slice]) -> None:
+            for part in parts:
+                _fix_signs(axes[part], tolerance)
+
+        threads.share(fix, threads.spans(len(axes), max(1, _BLOCK_CELLS // axes.shape[1])))
+        return
+    sizes = np.abs(axes)
+    first = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - tolerance)).argmax(axis=1)
+    axes *= np.sign(axes[np.arange(len(axes)), first])[:, None]

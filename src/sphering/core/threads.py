@@ -1,0 +1,131 @@
+"""Share work among Python threads while BLAS is held to one.
+
+That is twice as fast as BLAS's own threads on narrow blocks, and it spreads NumPy's
+single-threaded arithmetic too. The BLAS limit belongs to the whole process, so its holders are
+counted: the first sets it and the last restores it.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Hold:
+    """The process's hold on the BLAS thread limit."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.limits: list[int] = []
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        try:
+            with self.lock:
+                self.holders += 1
+                if self.holders == 1:
+                    self.limits = [library.num_threads for library in _libraries()]
+                    for library in _libraries():
+                        library.set_num_threads(1)
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+                if not self.holders:
+                    self.restore()
+
+    def restore(self) -> None:
+        for library, limit in zip(_libraries(), self.limits, strict=False):
+            library.set_num_threads(limit)
+
+    def after_fork(self) -> None:
+        """Let go in a child process, which has none of the threads that held on."""
+        if self.holders:
+            self.restore()
+        self.lock, self.holders = threading.Lock(), 0
+
+
+_hold = _Hold()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_hold.after_fork)
+
+
+@cache
+def _libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def allowed() -> int:
+    """Return how many threads the caller allows BLAS; 1 while other work has the cores."""
+    return max(1, min((library.num_threads for library in _libraries()), default=1))
+
+
+def share(
+    work: Callable[[Iterator[Item]], Result], items: Sequence[Item], most: int | None = None
+) -> list[Result]:
+    """Split `items` into one run for each thread, and return what `work` makes of each run.
+
+    The split is fixed, so results repeat to the bit. An error or Ctrl-C stops every thread at its
+    next item. Floating-point warnings are off: callers check their results.
+    """
+    count = min(len(items), most or len(items))
+    if count > 1:
+        count = min(count, allowed())
+    if count <= 1:
+        with np.errstate(all="ignore"):
+            return [work(iter(items))]
+    results: dict[int, Result] = {}
+    errors: list[BaseException] = []
+
+    def feed(index: int) -> Iterator[Item]:
+        for item in items[len(items) * index // count : len(items) * (index + 1) // count]:
+            if errors:
+                raise InterruptedError
+            yield item
+
+    def run(index: int) -> None:
+        try:
+            with np.errstate(all="ignore"):
+                results[index] = work(feed(index))
+        except BaseException as error:
+            errors.append(error)
+
+    # Threads made for each call cost 0.1 ms, and leave no pool for a fork to inherit dead.
+    others = [threading.Thread(target=run, args=(index,)) for index in range(1, count)]
+    with _hold.taken():
+        try:
+            for thread in others:
+                thread.start()
+            run(0)
+            for thread in others:
+                thread.join()
+        except BaseException as error:
+            errors.append(error)
+            raise
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(count)]
+
+
+def spans(stop: int, step: int, start: int = 0) -> list[slice]:
+    """Cut the range from `start` to `stop` into slices of `step`."""
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def even_spans(stop: int, step: int) -> list[slice]:
+    """Cut the range up to `stop` into slices of at most `step` that the threads share evenly."""
+    if step < stop < 32 * step:
+        rounds = math.ceil(stop / (step * allowed()))
+        step = math.ceil(stop / (rounds * allowed()))
+    return spans(stop, step)

@@ -1,0 +1,78 @@
+"""The five whitenings.
+
+With S = Uᵀ Λ U the covariance, D its diagonal, and Gᵀ Θ G the correlation:
+
+========  ==================  ===================================================
+pca       W = Λ^-½ U          rotate, then scale
+zca       W = Uᵀ Λ^-½ U       and rotate back
+pca-cor   W = Θ^-½ G D^-½     pca of the standardised columns
+zca-cor   W = Gᵀ Θ^-½ G D^-½  zca of the standardised columns
+cholesky  W = L⁻¹             S = L Lᵀ, with L lower triangular
+========  ==================  ===================================================
+
+The `-cor` forms need no code of their own: their spectrum is that of standardised columns.
+"""
+
+import numpy as np
+
+from sphering.core.linalg import upper_triangle
+from sphering.core.maps import DenseMap, LowRankMap, Map
+from sphering.core.precision import Array
+from sphering.core.spectrum import Spectrum
+
+METHODS = ("pca", "zca", "pca-cor", "zca-cor", "cholesky")
+
+# Up to this width a d × d matrix costs next to nothing, so ZCA is never factored.
+ALWAYS_DENSE = 128
+
+# Past this many cells, scaled copies of the axes would take more memory than they save time.
+_DENSE_CELLS = 2**21
+
+
+def pca(axes: Array, gains: Array) -> tuple[Array, Array]:
+    """Return W = diag(gains) U and its inverse."""
+    return axes * gains[:, None], axes.T / gains
+
+
+def zca(axes: Array, gains: Array) -> tuple[Array, Array]:
+    """Return W = Uᵀ diag(gains) U and its inverse, each as AᵀA, which is exactly symmetric."""
+    up, down = pca(axes, np.sqrt(gains))
+    return up.T @ up, down @ down.T
+
+
+def cholesky(axes: Array, gains: Array) -> tuple[Array, Array]:
+    """Return W = L⁻¹ and L, by QR of a factor of S: forming S would square its condition."""
+    upper = upper_triangle(axes / gains[:, None])
+    upper *= np.sign(upper.diagonal())[:, None]
+    # LU of an upper triangle swaps no rows, so this is plain back substitution.
+    return np.linalg.inv(upper).T, upper.T
+
+
+def build_map(
+    spectrum: Spectrum, method: str, *, power: float, ridge: float, keep_rest: bool
+) -> Map:
+    """Build the map whose gains are (variance + ridge)^(−power/2) along the spectrum's axes.
+
+    With `keep_rest`, ZCA passes on what lies outside the axes, where it would otherwise drop it.
+    """
+    units, axes = spectrum.units, spectrum.axes
+    count, width = axes.shape
+    variances = spectrum.variances + ridge if ridge else spectrum.stand_ins
+    gains = variances ** (-power / 2)
+    loads = np.einsum("kj,kj,j->k", axes, axes, units.column_variances)
+    amplification = float((loads / variances).max(initial=1)) ** 0.5
+    keeps_shape = not method.startswith("pca")
+    common = (units.centre, units.remainder, units.spread, amplification, keeps_shape)
+
+    if keeps_shape and keep_rest and count < width:
+        rest = float(spectrum.noise_variance + ridge or spectrum.variances[0] or 1) ** (-power / 2)
+        gains[spectrum.rank :] = rest
+        return LowRankMap(*common, units.scale, axes, gains, rest)
+    if width > max(ALWAYS_DENSE, 2 * count) if keeps_shape else axes.size > _DENSE_CELLS:
+        return LowRankMap(*common, units.scale, axes, gains, 0.0)
+
+    formula = cholesky if method == "cholesky" else zca if keeps_shape else pca
+    whitening, coloring = formula(axes, gains)
+    if units.standardised:
+        whitening, coloring = whitening / units.spread, coloring * units.spread[:, None]
+    return DenseMap(*common, whitening, coloring)

@@ -1,0 +1,198 @@
+"""What the estimators share: scikit-learn's protocol, laid over a `Model`."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metadata_routing import UNUSED
+
+from sphering import model
+from sphering.core.layout import Layout
+from sphering.core.precision import Array
+from sphering.core.units import TooFewRowsError
+from sphering.files import model_file
+from sphering.model import Model, Settings, running
+from sphering.model.running import Running
+from sphering.sources import as_source
+
+_CONTAINERS = ("default", "pandas", "polars")
+
+
+class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+    """The fitted state is one attribute, which a fit replaces only once it has succeeded."""
+
+    __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
+    __metadata_request__inverse_transform = dict.fromkeys(("Z", "dtype", "out"), UNUSED)
+
+    _fitted: Model | Running | None = None
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the rows of X, and forget any earlier fit.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d) or (n, ...), frame, sparse matrix, Batches or Moments
+            It is never changed.
+        y : ignored
+        sample_weight : array-like of shape (n,), optional
+            How many copies of each row to count.
+        """
+        self._fitted = model.fit(self._settings(), X, sample_weight)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add the rows of X to the fit. Takes what `fit` does, down to one row.
+
+        This only adds to the moments. They are decomposed when a result is next asked for.
+        """
+        self._fitted = running.add(self._fitted, self._settings(), X, sample_weight)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit X, and return its scores. The same as `fit` and then `transform`."""
+        settings = self._settings()
+        settings.check()
+        source = as_source(X, sample_weight, settings.sample_axis)
+        if not source.rereadable:
+            raise ValueError(
+                "fit_transform reads X twice, and this X can be read only once. Pass "
+                "Batches(function), or call fit and then transform."
+            )
+        fitted = model.fit(settings, source)
+        scores = fitted.transform(source)
+        self._fitted = fitted
+        return self._framed(scores, X, scores=True)
+
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """Return the scores of the rows of X, of shape (n, k).
+
+        They are float32 if that holds every value of X's type, and float64 otherwise.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+        out : array, optional
+            Where to write them, in its own type: an array, a memory map, or X itself.
+        """
+        scores = self.model_.transform(X, out)
+        return scores if out is not None else self._framed(scores, X, scores=True)
+
+    def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
+        """Return the rows that have the scores Z, in the original units and shape.
+
+        If components were dropped, these are the least-squares reconstructions.
+
+        Parameters
+        ----------
+        Z : array-like of shape (n, k)
+        dtype : data type, optional
+            The type of the result. For an integer type, values are rounded and clipped.
+        out : array, optional
+            Where to write the result, in its own type.
+        """
+        rows = self.model_.inverse_transform(Z, dtype, out)
+        return rows if out is not None else self._framed(rows, Z, scores=False)
+
+    def reconstruct(self, X: Any) -> Any:
+        """Return `inverse_transform(transform(X))`, without holding the scores."""
+        return self._framed(self.model_.reconstruct(X), X, scores=False)
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Return each row's squared distance from its reconstruction, in the original units."""
+        return self.model_.reconstruction_error(X)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to `path`, as an `.npz` file that `sphering.load` reads."""
+        model_file.save(self.model_, path)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the names of the scores. ZCA and Cholesky keep the names of the columns."""
+        layout, names = self._layout(), None
+        if input_features is not None:
+            names = tuple(map(str, input_features))
+            if layout.names not in (None, names):
+                raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+            if len(names) != layout.width:
+                raise ValueError(
+                    f"input_features should have length equal to number of features "
+                    f"({layout.width}), got {len(names)}."
+                )
+        return np.array(self.model_.output_names(names), dtype=object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what both directions return: "default" for arrays, "pandas" or "polars"."""
+        if transform is not None:
+            if transform not in _CONTAINERS:
+                raise ValueError(
+                    f"transform={transform!r} is not allowed. Pass one of {_CONTAINERS}."
+                )
+            # `clone` copies the attribute of this name.
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    @property
+    def model_(self) -> Model:
+        """The fitted `Model`, in float64."""
+        fitted = self._state()
+        if not isinstance(fitted, Running):
+            return fitted
+        try:
+            return fitted.model
+        except TooFewRowsError as error:
+            raise NotFittedError(f"partial_fit has not seen enough rows yet. {error}") from None
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features, d."""
+        return self._layout().width
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns. It exists only if they had any."""
+        if (names := self._layout().names) is None:
+            raise AttributeError("feature_names_in_ exists only if the fitted columns had names.")
+        return np.array(names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._fitted is not None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.three_d_array = True
+        return tags
+
+    def _settings(self) -> Settings:
+        given = self.__dict__
+        return Settings._make([given.get(*field) for field in Settings._field_defaults.items()])
+
+    def _state(self) -> Model | Running:
+        if self._fitted is None:
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet. Call fit(X) first."
+            )
+        return self._fitted
+
+    def _layout(self) -> Layout:
+        fitted = self._state()
+        return fitted.tally.layout if isinstance(fitted, Running) else fitted.layout
+
+    def _framed(self, values: Any, like: Any, *, scores: bool) -> Any:
+        """Return `values` in the container that `set_output` or scikit-learn's config asks for."""
+        config = self.__dict__.get("_sklearn_output_config")
+        library = config["transform"] if config else get_config()["transform_output"]
+        if library == "default" or not isinstance(values, np.ndarray):
+            return values
+        from sphering.sources.frames import to_frame
+
+        fitted = self.model_
+        flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
+        if fitted.settings.sample_axis:
+            return to_frame(flat, None, library, None)
+        return to_frame(
+            flat, fitted.output_names() if scores else fitted.layout.names, library, like
+        )

@@ -1,0 +1,21 @@
+"""Turn a model file back into an estimator."""
+
+import os
+
+from sphering.estimators.base import Estimator
+from sphering.estimators.pca import PCA
+from sphering.estimators.whitener import Whitener
+from sphering.files import model_file
+
+
+def load(path: str | os.PathLike[str]) -> Estimator:
+    """Return the fitted estimator that `save` or the command line's `--model` wrote to `path`.
+
+    It gives the same bits as the one that was saved. No code in the file is ever run. A file that
+    is damaged, foreign or from a newer release gets a ValueError.
+    """
+    model = model_file.load(path).model
+    estimator = Whitener() if model.settings.method else PCA()
+    estimator.set_params(**{name: getattr(model.settings, name) for name in estimator.get_params()})
+    estimator._fitted = model
+    return estimator

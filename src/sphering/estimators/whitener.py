@@ -1,0 +1,112 @@
+"""Whitening."""
+
+from typing import Any
+
+from scipy.sparse.linalg import LinearOperator
+
+from sphering.core.maps import DenseMap, LowRankMap
+from sphering.core.precision import DOUBLE
+from sphering.estimators.spectral import SpectralEstimator
+from sphering.model import Settings
+
+
+class Whitener(SpectralEstimator):
+    """Make the covariance the identity, invertibly: Z = (X − mean_) @ whitening_.T.
+
+    Directions with no variance are passed through at their columns' scale, never amplified.
+
+    Parameters
+    ----------
+    method : {"zca", "pca", "zca-cor", "pca-cor", "cholesky"}, default="zca"
+        "zca" stays closest to the input. "pca" puts the strongest axis first. The "-cor" forms
+        standardise the columns first. With "cholesky", output j depends on columns 1 to j only.
+    n_components : int, float or str, optional
+        As in `PCA`. ZCA rotates back to d outputs of rank k. Cholesky refuses it.
+    epsilon, relative_epsilon : float, default=0
+        `epsilon + relative_epsilon × largest variance` is added to each variance.
+    shrinkage : float from 0 to 1 or "oas", optional
+        Pull the correlations toward zero, before `epsilon` is added. Units do not matter to it.
+    power : float from 0 to 2, default=1
+        The power of the gains: 1 whitens, 0.5 goes half way, and 0 only rotates.
+    center, ddof, sample_axis, missing, svd_solver, random_state
+        As in `PCA`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import sphering
+    >>> X = load_wine().data
+    >>> whitener = sphering.Whitener("zca-cor").fit(X)
+    >>> sphering.whiteness(whitener.transform(X)) < 1e-12
+    True
+    """
+
+    def __init__(
+        self,
+        method: str = "zca",
+        n_components: int | float | str | None = None,
+        *,
+        epsilon: float = 0.0,
+        relative_epsilon: float = 0.0,
+        shrinkage: float | str | None = None,
+        power: float = 1.0,
+        center: bool = True,
+        ddof: float = 1,
+        sample_axis: int = 0,
+        missing: str = "error",
+        svd_solver: str = "auto",
+        random_state: Any = None,
+    ) -> None:
+        self.method = method
+        self.n_components = n_components
+        self.epsilon = epsilon
+        self.relative_epsilon = relative_epsilon
+        self.shrinkage = shrinkage
+        self.power = power
+        self.center = center
+        self.ddof = ddof
+        self.sample_axis = sample_axis
+        self.missing = missing
+        self.svd_solver = svd_solver
+        self.random_state = random_state
+
+    @property
+    def whitening_(self) -> Any:
+        """W, of shape (outputs, d); a SciPy LinearOperator if it is kept factored."""
+        return self._linear(0)
+
+    @property
+    def coloring_(self) -> Any:
+        """The inverse of W, of shape (d, outputs); a LinearOperator if it is kept factored."""
+        return self._linear(1)
+
+    @property
+    def shrinkage_(self) -> float:
+        """The shrinkage that was applied."""
+        return self.model_.shrinkage
+
+    def _settings(self) -> Settings:
+        # Settings without a method would describe a PCA.
+        return super()._settings()._replace(method=self.method or repr(self.method))
+
+    def _linear(self, direction: int) -> Any:
+        map = self.model_.map
+        if isinstance(map, DenseMap):
+            return self._matrix(f"map{direction}", lambda: (map.whitening, map.coloring)[direction])
+        assert isinstance(map, LowRankMap)
+        if not map.keeps_shape:
+            return self._matrix(f"map{direction}", lambda: map.matrices()[direction])
+        apply, transposed = (map.forward, map.inverse)[direction], map.transposed()
+        adjoint = (transposed.inverse, transposed.forward)[direction]
+
+        def on_columns(function: Any) -> Any:
+            return lambda columns: function(columns.reshape(len(columns), -1).T).T
+
+        return LinearOperator(
+            (map.n_outputs, map.n_outputs),
+            matvec=on_columns(apply),
+            matmat=on_columns(apply),
+            rmatvec=on_columns(adjoint),
+            rmatmat=on_columns(adjoint),
+            dtype=DOUBLE,
+        )

@@ -1,0 +1,173 @@
+"""Model files: an `.npz` of plain arrays and one JSON header. The manual gives the format."""
+
+import json
+import math
+import os
+import zipfile
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sphering.core.layout import Grain, Layout
+from sphering.core.maps import DenseMap, LowRankMap, Map
+from sphering.core.moments import Moments
+from sphering.core.spectrum import Spectrum
+from sphering.core.units import Units
+from sphering.files.archive import Archive
+from sphering.files.atomic import replacing
+from sphering.model import Model, Plan, Settings
+
+FORMAT = "sphering"
+VERSION = 1
+
+# The shape of each array, in terms of d features, k components and m outputs.
+_UNITS = {"centre": "d", "remainder": "d", "spread": "d", "live": "d", "noise": "d"}
+_SPECTRUM = {"variances": "k", "axes": "kd", "stand_ins": "k"}
+_MOMENTS = {"shift": "d", "offset": "d", "scatter": "dd"}
+_MAPS: dict[str, tuple[type[Map], dict[str, str]]] = {
+    "dense": (DenseMap, {"whitening": "md", "coloring": "dm"}),
+    "low_rank": (LowRankMap, {"scale": "d", "gains": "k"}),
+}
+
+
+class Saved(NamedTuple):
+    """A model, and the notes that were saved with it."""
+
+    model: Model
+    notes: dict[str, Any]
+
+
+def save(model: Model, path: str | os.PathLike[str], notes: dict[str, Any] | None = None) -> None:
+    """Write `model` to exactly `path`, with any JSON `notes`."""
+    spectrum, units, layout = model.spectrum, model.spectrum.units, model.layout
+    arrays = {name: getattr(units, name) for name in _UNITS}
+    arrays |= {name: getattr(spectrum, name) for name in _SPECTRUM}
+    arrays |= {f"map_{name}": getattr(model.map, name) for name in _MAPS[model.map.kind][1]}
+    arrays["grain"] = np.array([np.broadcast_to(each, layout.width) for each in layout.grain[:2]])
+    settings = model.settings._asdict()
+    if not isinstance(settings["random_state"], int | np.integer):
+        settings["random_state"] = None
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "settings": settings,
+        "sample_shape": layout.shape,
+        "feature_names": layout.names,
+        "dtype": layout.dtype.name,
+        "tolerance": layout.grain.tolerance,
+        "count": units.weight,
+        "rows": units.rows,
+        "divisor": units.divisor,
+        "components": len(spectrum.variances),
+        "residual": spectrum.residual,
+        "shrinkage": model.shrinkage,
+        "plan": model.plan._asdict(),
+        "map": {"kind": model.map.kind, **_scalars(model.map)},
+        "roundoff": None,
+        "notes": notes or {},
+    }
+    # Moments can be far larger than the rest, so only a fit that was made from them keeps them.
+    if model.from_moments and model.moments is not None:
+        arrays |= {f"moments_{name}": getattr(model.moments, name) for name in _MOMENTS}
+        header["roundoff"] = model.moments.roundoff
+    text = json.dumps(header, default=lambda value: value.item(), allow_nan=False)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, header=np.array(text.encode()), **arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Saved:
+    """Read a model file. One that is damaged, foreign or newer gets a ValueError."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        try:
+            archive = Archive(file)
+            header = json.loads(archive.text("header"))
+            if header["format"] != FORMAT:
+                raise KeyError("format")
+            if header["version"] <= VERSION:
+                return Saved(_model(header, archive), dict(header["notes"]))
+        except (zipfile.BadZipFile, LookupError, TypeError, ValueError, ArithmeticError) as error:
+            raise ValueError(
+                f"{os.fspath(path)} is not a sphering model, or is damaged ({error}). Pass a file "
+                "written by save or --model."
+            ) from None
+    raise ValueError(
+        f"{os.fspath(path)} has format version {header['version']}, and this release reads up to "
+        f"{VERSION}. Upgrade sphering."
+    )
+
+
+def _scalars(map: Map) -> dict[str, Any]:
+    arrays = map.arrays()
+    return {
+        field.name: getattr(map, field.name) for field in fields(map) if field.name not in arrays
+    }
+
+
+def _model(header: dict[str, Any], archive: Archive) -> Model:
+    settings = Settings(**header["settings"])
+    settings.check()
+    shape, names = tuple(map(_whole, header["sample_shape"])), header["feature_names"]
+    width, count = math.prod(shape), _whole(header["components"])
+    keeps_shape = not settings.form.startswith("pca")
+    sizes = {"d": width, "k": count, "m": width if keeps_shape else count}
+
+    def read(shapes: dict[str, str], prefix: str = "") -> dict[str, Any]:
+        return {
+            name: archive.array(prefix + name, tuple(sizes[letter] for letter in letters))
+            for name, letters in shapes.items()
+        }
+
+    eps, tiny = archive.array("grain", (2, width))
+    dtype = np.dtype(str(header["dtype"]))
+    if not (shape and width and count <= width and dtype.kind in "biuf"):
+        raise ValueError("its header describes no data")
+    if names is not None and [type(name) for name in names] != [str] * width:
+        raise ValueError("its names do not match its columns")
+    grain = Grain(eps, tiny, _size(header["tolerance"]))
+    layout = Layout(shape, dtype, grain, names and tuple(names))
+    totals = _size(header["count"]), _whole(header["rows"])
+    columns, found = read(_UNITS), read(_SPECTRUM)
+    columns["live"] = columns["live"].astype(bool)
+    units = Units(
+        *totals,
+        _size(header["divisor"]),
+        **columns,
+        standardised=settings.form.endswith("-cor"),
+        layout=layout,
+    )
+    rank = int(np.count_nonzero(found["variances"]))
+    spectrum = Spectrum(**found, residual=_size(header["residual"]), rank=rank, units=units)
+    moments = None
+    if header["roundoff"] is not None:
+        stored = read(_MOMENTS, "moments_")
+        moments = Moments(*totals, **stored, layout=layout, roundoff=_size(header["roundoff"]))
+
+    kind, shapes = _MAPS[header["map"]["kind"]]
+    values: dict[str, Any] = {
+        name: _size(value) for name, value in header["map"].items() if name != "kind"
+    }
+    values |= read(shapes, "map_") | {"keeps_shape": keeps_shape}
+    values |= {"axes": spectrum.axes} if kind is LowRankMap else {}
+    positive = [units.spread, spectrum.stand_ins, values.get("gains", units.spread)]
+    if not all((each > 0).all() for each in positive) or (spectrum.variances < 0).any():
+        raise ValueError("it has a spread or a gain that is not positive")
+    stored_map = kind(units.centre, units.remainder, units.spread, **values)
+    plan = header["plan"]
+    plan = Plan(
+        str(plan["solver"]), str(plan["reason"]), _whole(plan["passes"]), _whole(plan["memory"])
+    )
+    shrinkage = _size(header["shrinkage"])
+    return Model(settings, spectrum, plan, shrinkage, moments, moments is not None, stored_map)
+
+
+def _size(value: Any) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"its header has the size {value}")
+    return float(value)
+
+
+def _whole(value: Any) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError(f"its header has the count {value!r}")
+    return value

@@ -1,0 +1,162 @@
+"""A fitted model: the way there and the way back, for the estimators and the command line alike."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sphering.core import likelihood, operations
+from sphering.core.layout import Layout
+from sphering.core.maps import Map
+from sphering.core.moments import Moments
+from sphering.core.precision import DOUBLE, DType, output_type
+from sphering.core.spectrum import Spectrum
+from sphering.core.whitening import build_map
+from sphering.model.planner import Plan
+from sphering.model.settings import Settings
+from sphering.sources import as_source
+from sphering.sources.base import Source
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """What a fit found, in float64. It never changes, so threads can share it.
+
+    Attributes
+    ----------
+    spectrum : Spectrum
+        The components kept, after any shrinkage.
+    shrinkage : float
+        The amount that was applied.
+    moments : Moments or None
+        Those of the fitted rows, if the solver summed them; `partial_fit` goes on from them.
+    from_moments : bool
+        Whether the moments are all that the fit saw, as with `partial_fit`.
+    stored_map : Map or None
+        The map as a file held it. A fresh fit builds its own when it is first used.
+    """
+
+    settings: Settings
+    spectrum: Spectrum
+    plan: Plan
+    shrinkage: float = 0.0
+    moments: Moments | None = None
+    from_moments: bool = False
+    stored_map: Map | None = None
+
+    @property
+    def layout(self) -> Layout:
+        """The fitted columns."""
+        return self.spectrum.units.layout
+
+    @cached_property
+    def map(self) -> Map:
+        """Both directions."""
+        settings, spectrum = self.settings, self.spectrum
+        ridge = settings.epsilon + settings.relative_epsilon * spectrum.variances.max(initial=0)
+        return self.stored_map or build_map(
+            spectrum,
+            settings.form,
+            power=settings.exponent,
+            ridge=float(ridge),
+            keep_rest=settings.n_components is None,
+        )
+
+    @cached_property
+    def output_shape(self) -> tuple[int, ...]:
+        """The shape of one sample's scores."""
+        return self.layout.shape if self.map.keeps_shape else (self.map.n_outputs,)
+
+    def output_names(self, input_names: tuple[str, ...] | None = None) -> tuple[str, ...]:
+        """Name the scores: as their columns are named if each has one, and by number if not."""
+        if self.settings.form.startswith("pca"):
+            prefix = "whitener" if self.settings.method else "pca"
+            return tuple(f"{prefix}{k}" for k in range(len(self.spectrum.variances)))
+        names = input_names or self.layout.names
+        return names or tuple(f"x{j}" for j in range(self.layout.width))
+
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """Return the scores of the rows of X."""
+        source = self.open(X)
+        given = source.layout.dtype
+        dtype = output_type(given) if out is None else _result_type(given, None, out, "f")
+        return self._apply(
+            source, operations.Transform(self.map, self.output_shape, given, dtype), out
+        )
+
+    def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
+        """Return the rows that have the scores Z; rounded and clipped for an integer type."""
+        source = self._open_scores(Z)
+        given = source.layout.dtype
+        result = _result_type(given, dtype, out, "biuf")
+        return self._apply(
+            source, operations.Restore(self.map, self.layout.shape, given, result), out
+        )
+
+    def reconstruct(self, X: Any) -> Any:
+        """Return what is left of X after the way there and back."""
+        source = self.open(X)
+        given = source.layout.dtype
+        operation = operations.Reconstruct(self.map, self.layout.shape, given, output_type(given))
+        return self._apply(source, operation, None)
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Return each row's squared distance from its reconstruction, in float64."""
+        return self.open(X).apply(operations.Loss(self.map, (), DOUBLE, DOUBLE))
+
+    def log_density(self, X: Any) -> Any:
+        """Return each row's log-likelihood under probabilistic PCA, in float64."""
+        return self.open(X).apply(likelihood.LogDensity(self.spectrum))
+
+    def open(self, X: Any) -> Source:
+        """Return X as a source, if it has the fitted columns."""
+        source = as_source(X, None, self.settings.sample_axis)
+        self.layout.check(source.layout, "Whitener" if self.settings.method else "PCA")
+        return source
+
+    def _open_scores(self, Z: Any) -> Source:
+        if not self.map.n_outputs:
+            # Scores of no columns are the one input that may have none.
+            axis = self.settings.sample_axis
+            if np.ndim(Z) == 2 and not np.shape(Z)[1 - axis]:
+                return as_source(np.zeros((np.shape(Z)[axis], 1), np.asarray(Z).dtype))
+        source = as_source(Z, None, self.settings.sample_axis)
+        given = source.layout
+        if given.width != self.map.n_outputs:
+            raise ValueError(
+                f"Z has {given.width} columns, and this model's scores have {self.map.n_outputs}. "
+                "Pass what transform returned; to leave a component out, set its column to zero."
+            )
+        # Scores are often renamed, so names count only if they are ours in another order.
+        names = self.output_names() if given.names else None
+        ours = names if names and set(names) == set(given.names or ()) else None
+        given._replace(shape=self.output_shape, names=ours).check(given, "inverse_transform")
+        return source
+
+    def _apply(self, source: Source, operation: operations.Operation, out: Any) -> Any:
+        if not self.settings.sample_axis:
+            return source.apply(operation, out)
+        if out is None:
+            return source.apply(operation).swapaxes(0, 1)
+        if not isinstance(out, np.ndarray):
+            raise TypeError("With sample_axis=1, out must be a NumPy array or a memory map.")
+        source.apply(operation, out.swapaxes(0, 1) if out.ndim > 1 else out)
+        return out
+
+
+def _result_type(given: DType, dtype: DTypeLike | None, out: Any, kinds: str) -> DType:
+    """Return the type that `dtype` and `out` ask for, if they agree and it is one of `kinds`."""
+    if out is not None and not hasattr(out, "dtype"):
+        raise TypeError(f"out is a {type(out).__name__}. Pass an array.")
+    if dtype is not None and out is not None and np.dtype(dtype) != out.dtype:
+        raise ValueError(
+            f"dtype is {np.dtype(dtype)}, but out has type {out.dtype}. Pass just one."
+        )
+    if out is None and dtype is None:
+        return output_type(given)
+    result = np.dtype(dtype if out is None else out.dtype)
+    if result.kind not in kinds:
+        raise ValueError(f"Results cannot have type {result}. Pass float32 or float64.")
+    return result

@@ -1,0 +1,127 @@
+"""Block Lanczos: a few exact components of large or sparse data, from products alone.
+
+A run builds an orthonormal basis a block at a time, and stops once each wanted Ritz pair has a
+small residual. That test misleads over a large range of variances, so a run accepts only those
+near its largest; the next run works in what is orthogonal to them.
+"""
+
+import numpy as np
+
+from sphering.core.linalg import eigen, extend_basis
+from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
+from sphering.core.spectrum import rank_within
+from sphering.solvers.operator import Covariance, solve_with
+from sphering.solvers.request import Request, Solution
+from sphering.sources.base import Source
+
+# Wider blocks use the processor better, and narrower ones converge in fewer products.
+WIDTH = 16
+
+# A residual r puts the variance within r, and in practice r²/gap, of the truth.
+_RESIDUAL_SHARE = 0.1
+_ROUNDING_RESIDUAL = 1e-14
+
+# The range of variances that one run accepts, in float32 and in float64.
+_RANGE = {False: 1e4, True: 1e8}
+
+# Variances this close, in tolerances, look like one to a block.
+_TIE = 100
+
+_MOST_PASSES = 2000
+
+
+class NotConvergedError(np.linalg.LinAlgError):
+    """Lanczos made all the passes that it was allowed."""
+
+
+def solve(source: Source, request: Request) -> Solution:
+    """Make as many passes as the gaps between the variances call for."""
+    return solve_with(_leading, source, request)
+
+
+def basis_size(count: int, width: int = WIDTH) -> int:
+    """Return the most vectors that a run holds before it restarts from its best ones."""
+    return 3 * count + 16 * width
+
+
+def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Array, Array]:
+    promised = covariance.units.layout.grain.tolerance
+    tolerance = promised * _RESIDUAL_SHARE
+    if request.tol is not None:
+        rounding = _ROUNDING_RESIDUAL if promised < SINGLE_TOLERANCE else SINGLE_ROUNDOFF
+        tolerance = min(tolerance, max(request.tol, rounding))
+    limit = request.most_passes or _MOST_PASSES + covariance.passes + count
+    variances, locked = np.empty(0), np.empty((0, covariance.size))
+    real, width = 0, WIDTH
+    while real < count and len(locked) < min(covariance.size, 2 * count + WIDTH):
+        values, axes = _run(covariance, locked, count - real, width, tolerance, limit)
+        if not len(values):
+            break
+        if _hides_ties(values, width, max(tolerance, promised * _RESIDUAL_SHARE)):
+            width *= 2
+            continue
+        variances = np.concatenate([variances, values])
+        real = rank_within(variances, np.vstack([locked, axes]), covariance.noise)
+        if real == count and not len(locked):
+            roundoff = ROUNDOFF if covariance.precise else SINGLE_ROUNDOFF
+            if blur(roundoff, values[0], values[0]) < promised * values[-1] * 4:
+                return values, axes
+        elif real < count:
+            # One more product damps what these axes hold of far smaller variances.
+            covariance.precise = True
+            images = covariance.times(axes) / values[:, None]
+            axes = extend_basis(images, locked, covariance.random)
+        locked = np.vstack([locked, axes])
+    return covariance.rayleigh_ritz(locked) if len(locked) else (np.empty(0), locked)
+
+
+def _run(
+    covariance: Covariance, locked: Array, count: int, width: int, tolerance: float, limit: int
+) -> tuple[Array, Array]:
+    """Return up to `count` eigenpairs orthogonal to `locked`; none if only null ones are left."""
+    block = covariance.random_block(width, locked)
+    # Under this, products are rounding: their own, or the input's.
+    load = covariance.size * (block * block).mean(axis=0) @ covariance.diagonal
+    floor = max((32 * ROUNDOFF) ** 2 * load, 1e-3 * covariance.noise.min() ** 2)
+    room = covariance.size - len(locked)
+    capacity = min(room, basis_size(count, width))
+    store = np.empty((len(locked) + capacity, covariance.size))
+    store[: len(locked)] = locked
+    basis, projected = store[len(locked) :], np.zeros((capacity, capacity))
+    size = steps = 0
+    while covariance.passes < limit:
+        start, size, steps = size, size + len(block), steps + 1
+        basis[start:size] = block
+        known = store[: len(locked) + size]
+        image = covariance.times(block)
+        overlap = image @ known.T
+        image -= overlap @ known
+        projected[start:size, :size] = overlap[:, len(locked) :]
+        values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
+        if values[0] <= 100 * floor and (steps > 2 or size == room):
+            return values[:0], basis[:0]
+        wanted = min(count, int((values > max(values[0] / _RANGE[covariance.precise], 0)).sum()))
+        # The residual of a Ritz vector is its last block's share of what the image left over.
+        last = mixes[:wanted, start:]
+        residuals = np.sqrt(np.abs(np.vecdot(last @ (image @ image.T), last)))
+        bounds = np.maximum(tolerance * values[:wanted], floor)
+        # If the basis holds no more than was wanted, a larger block may yet find more.
+        if size == room or (steps > 1 and wanted < size and (residuals <= bounds).all()):
+            return values[:wanted], mixes[:wanted] @ basis[:size]
+        block = extend_basis(image[: room - size], known, covariance.random)
+        if size + len(block) > capacity:
+            kept = (count + capacity) // 2 - width
+            basis[:kept] = mixes[:kept] @ basis[:size]
+            projected[:kept, :kept], size = np.diag(values[:kept]), kept
+    raise NotConvergedError(
+        f"Lanczos did not converge in {covariance.passes} passes: the variances near the last one "
+        "wanted are too close. Ask for another n_components, or pass svd_solver='covariance_eigh' "
+        "or, for an approximation, 'randomized'."
+    )
+
+
+def _hides_ties(values: Array, width: int, tolerance: float) -> bool:
+    """Tell whether a block's worth of values tie, with a smaller one after: there may be more."""
+    first, last = values[: -width or None], values[width - 1 : -1]
+    tied = last >= first * (1 - _TIE * tolerance)
+    return bool((tied & (values[-1] < first * (1 - _TIE * tolerance))).any())

@@ -1,0 +1,93 @@
+"""What a solver may ask of the data, wherever it lives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sphering.core.layout import Layout
+from sphering.core.linalg import upper_triangle
+from sphering.core.moments import Moments
+from sphering.core.operations import Operation
+from sphering.core.precision import Array
+from sphering.core.units import Units
+
+Sum = TypeVar("Sum")
+
+
+@dataclass(frozen=True, eq=False)
+class Triangle:
+    """The R of a QR factorisation of some rows. `+` gives that of the rows of both."""
+
+    matrix: Array
+
+    def __add__(self, other: "Triangle") -> "Triangle":
+        return Triangle(upper_triangle(np.vstack([self.matrix, other.matrix])))
+
+
+class Source(ABC):
+    """Rows of any kind, with their weights, offered as a few passes.
+
+    Below, Y is the rows less the centre in `units`, each times the root of its weight. It is not
+    divided by the scale.
+
+    Attributes
+    ----------
+    layout : Layout
+    n_rows : int or None
+        None if it takes a pass to find out.
+    weights : ndarray of shape (n,) or None
+    rereadable : bool
+        Whether there can be a second pass.
+    density : float
+        The share of the cells that `product` has to multiply.
+    read_cost : float
+        Seconds that a pass spends fetching one cell, beyond what an array in memory costs.
+    """
+
+    layout: Layout
+    n_rows: int | None
+    weights: Array | None = None
+    rereadable = True
+    density = 1.0
+    read_cost = 0.0
+
+    @abstractmethod
+    def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
+        """Return the moments, or refuse a cell that is not finite.
+
+        Unless `precise`, float32 rows may be multiplied in float32. With `diagonal`, the scatter
+        is only its diagonal.
+        """
+
+    @abstractmethod
+    def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
+        """With Z = Y axesᵀ for (m, d) `axes`, return [ZᵀY, ZᵀZ]; without `back`, ZᵀZ alone."""
+
+    @abstractmethod
+    def triangle(self, units: Units) -> Triangle:
+        """Return the R of Y = QR."""
+
+    @abstractmethod
+    def apply(self, operation: Operation, out: Any = None) -> Any:
+        """Return the results for all rows, of shape (n, *operation.shape); in `out`, if given."""
+
+
+class Partitioned(Source):
+    """Rows that come in parts, each a source itself. A pass is the sum of the parts' passes."""
+
+    @abstractmethod
+    def fold(self, one_pass: Callable[[Source], Sum]) -> Sum:
+        """Add up what `one_pass`, which can be pickled, returns for each part."""
+
+    def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
+        return self.fold(methodcaller("moments", precise=precise, diagonal=diagonal))
+
+    def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
+        return self.fold(methodcaller("product", units, axes, precise=precise, back=back))
+
+    def triangle(self, units: Units) -> Triangle:
+        return self.fold(methodcaller("triangle", units))

@@ -1,0 +1,154 @@
+"""Rows that arrive in batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from sphering.core.moments import Moments
+from sphering.core.operations import Operation
+from sphering.core.precision import Array
+from sphering.sources.base import Partitioned, Source, Sum
+from sphering.sources.tally import Tally
+
+_OWNER = "the first batch's layout"
+_FIX = "To read batches again, pass Batches(function), where each call starts them afresh."
+
+
+class Batches:
+    """Data that arrives a batch of rows at a time, to pass wherever X is taken.
+
+    Parameters
+    ----------
+    batches : iterable or function
+        Each batch is an array, a frame or a sparse matrix, with the same columns. A list, or a
+        function that starts the batches afresh at each call, can be read again, which
+        `fit_transform` and the repair of near-collinear columns need. A generator is read once.
+
+    Examples
+    --------
+    >>> import numpy as np, sphering
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> sphering.moments(sphering.Batches(lambda: np.array_split(X, 10))).count
+    1000.0
+    """
+
+    def __init__(self, batches: Iterable[Any] | Callable[[], Iterable[Any]]) -> None:
+        if not (isinstance(batches, Iterable) or callable(batches)):
+            raise TypeError(
+                f"Batches got {type(batches).__name__}. Pass an iterable of batches, or a function "
+                "that returns one."
+            )
+        self._batches = batches
+        self.rereadable = not isinstance(batches, Iterator)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._batches if isinstance(self._batches, Iterable) else self._batches())
+
+
+class Stream(Partitioned):
+    """`Batches` as a source. `open_batch(batch)` makes a source of one batch."""
+
+    n_rows = None
+    read_cost = 5e-9
+
+    def __init__(
+        self, batches: Batches, open_batch: Callable[[Any], Source], weights: Array | None
+    ) -> None:
+        self._batches, self._open, self._weights = batches, open_batch, weights
+        self.rereadable = batches.rereadable
+        self._rows_seen: int | None = None
+        # The first batch gives the layout, and then starts the first pass.
+        rest = iter(batches)
+        for first in rest:
+            with _blaming(0, 0):
+                part = open_batch(first)
+            self.layout, self.density = part.layout, part.density
+            self._started: Iterator[Any] | None = chain([first], rest)
+            return
+        raise ValueError(f"There is no batch: the stream is empty, or was already read. {_FIX}")
+
+    def fold(self, one_pass: Callable[[Source], Sum]) -> Sum:
+        total: Any = None
+
+        def add(part: Source, _: slice) -> None:
+            nonlocal total
+            total = one_pass(part) if total is None else total + one_pass(part)
+
+        self._visit(add)
+        return total
+
+    def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
+        tally = Tally(self.layout, precise=precise or not self.rereadable, diagonal=diagonal)
+
+        def add(part: Source, _: slice) -> None:
+            nonlocal tally
+            tally = tally.add(part, _OWNER)
+
+        self._visit(add)
+        return tally.moments()
+
+    def apply(self, operation: Operation, out: Any = None) -> Any:
+        results = []
+
+        def write(part: Source, place: slice) -> None:
+            result = part.apply(operation)
+            if out is None:
+                results.append(result)
+            elif place.stop > out.shape[0] or np.prod(out.shape[1:]) != operation.width:
+                raise ValueError(
+                    f"out has shape {tuple(out.shape)}. It needs a row of shape {operation.shape} "
+                    "for each row of the batches."
+                )
+            else:
+                out[place] = result.reshape(len(result), *out.shape[1:])
+
+        rows = self._visit(write)
+        if out is None:
+            return np.concatenate(results)
+        if rows != out.shape[0]:
+            raise ValueError(f"out has {out.shape[0]} rows. Pass one with the batches' {rows}.")
+        return out
+
+    def _visit(self, visit: Callable[[Source, slice], None]) -> int:
+        """Make one pass, and return the number of rows."""
+        batches, self._started = self._started or iter(self._batches), None
+        rows = 0
+        for index, batch in enumerate(batches):
+            with _blaming(index, rows):
+                part = self._open(batch)
+                self.layout.check(part.layout, _OWNER)
+                if part.n_rows is None:
+                    raise ValueError("A batch must know its length. Pass arrays or frames.")
+                place = slice(rows, rows + part.n_rows)
+                if self._weights is not None:
+                    if place.stop > len(self._weights):
+                        raise self._weight_error(f"at least {place.stop}")
+                    part.weights = self._weights[place]
+                if part.n_rows:
+                    visit(part, place)
+            rows = place.stop
+        if self._rows_seen not in (None, rows):
+            raise ValueError(
+                f"The batches had {self._rows_seen} rows on the first pass and {rows} on this one: "
+                f"they were already read, or they change. {_FIX}"
+            )
+        if not rows:
+            raise ValueError("Every batch is empty. Check the step that selects their rows.")
+        if self._weights is not None and rows != len(self._weights):
+            raise self._weight_error(str(rows))
+        self._rows_seen = rows
+        return rows
+
+    def _weight_error(self, rows: str) -> ValueError:
+        return ValueError(f"The batches have {rows} rows. Pass one sample_weight for each.")
+
+
+@contextmanager
+def _blaming(index: int, first_row: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"In batch {index}, which starts at row {first_row}: {error}") from None

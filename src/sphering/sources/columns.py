@@ -1,0 +1,124 @@
+"""Wide data, read a block of columns at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import iadd
+from typing import TypeVar
+
+import numpy as np
+
+from sphering.core import threads
+from sphering.core.precision import DOUBLE, Array, DType
+from sphering.core.units import Units
+from sphering.sources.rows import ALL, BLOCK_BYTES, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
+
+Result = TypeVar("Result")
+
+
+class Columns:
+    """The matrix Y whose YᵀY is the covariance: centred, weighted, scaled, constants zeroed.
+
+    Centred rows add up to zero, so they span one dimension fewer than their number. A reflection
+    drops that dimension exactly, along with any error in the mean, and leaves Y `height` rows.
+    """
+
+    def __init__(self, source: Rows, units: Units, center: bool) -> None:
+        self.source, self.units = source, units
+        weights = source.weights
+        self._kept = ALL if weights is None else np.flatnonzero(weights)
+        self._roots = None if weights is None else np.sqrt(weights[self._kept])[:, None]
+        self._factors = units.live / units.scale
+        self._mirror = None
+        if center:
+            self._mirror = np.ones(units.rows) if self._roots is None else self._roots[:, 0].copy()
+            self._mirror /= np.sqrt(units.weight)
+            self._mirror[-1] += 1
+        self.height = units.rows - center
+
+    def block(self, place: slice) -> Array:
+        """Return these columns of Y."""
+        return self._deflate(self._raw(place, DOUBLE)) / np.sqrt(self.units.divisor)
+
+    def gram(self, dtype: DType = DOUBLE) -> Array:
+        """Return Y Yᵀ, from products in `dtype`."""
+        rows = self.units.rows
+
+        def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
+            total, product = np.zeros((rows, rows)), np.empty((rows, rows), dtype)
+            for _, block in blocks:
+                total += np.dot(block, block.T, out=product)
+            return total
+
+        # Each block adds an n × n matrix to the total, which takes as long as 150 columns do.
+        step = max(rows, 2 * SLAB_BYTES // (rows * dtype.itemsize))
+        total = reduce(iadd, self._sweep(work, step, dtype, 1 if rows > OWN_SUMS_WIDTH else None))
+        return self._deflate(self._deflate(total).T) / self.units.divisor
+
+    def combine(self, left: Array, out: Array) -> None:
+        """Write `left` @ Y to `out`."""
+        inflated = self._inflate(left)
+
+        def work(blocks: Iterator[tuple[slice, Array]]) -> None:
+            for place, block in blocks:
+                np.matmul(inflated, block, out=out[:, place])
+
+        self._sweep(work, self._step(len(left)), DOUBLE)
+
+    def products(self, left: Array) -> Array:
+        """With Z = `left` @ Y, return [Z Yᵀ, Z Zᵀ]."""
+        inflated = self._inflate(left)
+
+        def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
+            total = np.zeros((len(left), self.units.rows + len(left)))
+            for _, block in blocks:
+                mixed = inflated @ block
+                total += np.hstack([mixed @ block.T, mixed @ mixed.T])
+            return total
+
+        total = reduce(iadd, self._sweep(work, self._step(len(left)), DOUBLE))
+        cross = self._deflate(total[:, : self.units.rows].T).T / np.sqrt(self.units.divisor)
+        return np.hstack([cross, total[:, self.units.rows :]])
+
+    def _step(self, count: int) -> int:
+        cached = BLOCK_BYTES // (8 * self.units.rows)
+        return max(cached, 512, min(count, 1024))
+
+    def _sweep(
+        self,
+        work: Callable[[Iterator[tuple[slice, Array]]], Result],
+        step: int,
+        dtype: DType,
+        most: int | None = None,
+    ) -> list[Result]:
+        def blocks(places: Iterator[slice]) -> Iterator[tuple[slice, Array]]:
+            buffer = np.empty(self.units.rows * min(step, width), dtype)
+            for place in places:
+                yield place, self._raw(place, dtype, buffer)
+
+        width = len(self._factors)
+        return threads.share(lambda run: work(blocks(run)), threads.even_spans(width, step), most)
+
+    def _raw(self, place: slice, dtype: DType, buffer: Array | None = None) -> Array:
+        """Return these columns before the reflection and the divisor, which cost less after."""
+        values = self.source.read(ALL, place)[self._kept]
+        block = np.empty(values.size, dtype) if buffer is None else buffer[: values.size]
+        by_column = abs(values.strides[0]) < abs(values.strides[1])
+        block = block.reshape(values.shape, order="F" if by_column else "C")
+        np.subtract(values, self.units.centre[place], out=block)
+        if (self._factors[place] != 1).any():
+            block *= self._factors[place]
+        if self._roots is not None:
+            block *= self._roots
+        return block
+
+    def _deflate(self, rows: Array) -> Array:
+        if self._mirror is None:
+            return rows
+        return rows[:-1] - np.outer(self._mirror[:-1], self._mirror @ rows / self._mirror[-1])
+
+    def _inflate(self, left: Array) -> Array:
+        """Return L with L @ raw columns = `left` @ Y."""
+        if self._mirror is not None:
+            along = left @ self._mirror[:-1] / self._mirror[-1]
+            left = np.hstack([left, np.zeros((len(left), 1))]) - np.outer(along, self._mirror)
+        return left / np.sqrt(self.units.divisor)

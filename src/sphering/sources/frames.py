@@ -1,0 +1,128 @@
+"""pandas, Polars and Arrow frames, read through Narwhals a slab of rows at a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from sphering.core.layout import Grain, Layout
+from sphering.core.precision import DOUBLE, Array, DType
+from sphering.sources.arrays import ArrayRows
+from sphering.sources.checks import check_shape
+from sphering.sources.rows import ALL, SLAB_BYTES, Rows
+
+# Fetching a slab costs some microseconds for each column, however few its rows.
+_LEAST_SLAB_ROWS = 256
+
+
+class FrameRows(Rows):
+    """A frame too large to convert whole. With `transposed`, its columns are the samples."""
+
+    read_cost = 1e-9
+
+    def __init__(self, frame: nw.DataFrame[Any], layout: Layout, transposed: bool) -> None:
+        self.frame, self.layout, self.transposed = frame, layout, transposed
+        self.n_rows = frame.shape[transposed]
+        self.slab = max(_LEAST_SLAB_ROWS, SLAB_BYTES // (layout.width * layout.dtype.itemsize))
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        if self.transposed:
+            return _values(self.frame[columns, rows], self.layout.dtype).T
+        part = self.frame[rows] if columns == ALL else self.frame[rows, columns]
+        return _values(part, self.layout.dtype)
+
+
+def as_frame(data: Any) -> nw.DataFrame[Any] | None:
+    """Wrap `data` if it is a frame in memory."""
+    try:
+        frame = nw.from_native(data, pass_through=True)
+    except nw.exceptions.DuplicateError:
+        names = data.column_names if hasattr(data, "column_names") else data.columns
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(f"X has several columns named {repeated[0]!r}. Rename them.") from None
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(
+            "X is a lazy frame. Pass X.collect() or, if that is too large, sphering.Batches of it."
+        )
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def frame_rows(frame: nw.DataFrame[Any], transposed: bool) -> Rows:
+    """Check a frame's columns, and return it as a source."""
+    shape = frame.shape[::-1] if transposed else frame.shape
+    check_shape(shape)
+    dtypes = _column_types(frame)
+    distinct = set(dtypes)
+    dtype = np.result_type(*distinct)
+    grains = {Grain.of(each) for each in distinct}
+    grain = max(grains)
+    if len(grains) > 1 and not transposed:
+        eps, tiny, tolerances = np.array([Grain.of(each) for each in dtypes]).T
+        grain = Grain(eps, tiny, float(tolerances.min()))
+    layout = Layout(shape[1:], dtype, grain, None if transposed else _names(frame.columns))
+    if shape[0] * shape[1] * dtype.itemsize > SLAB_BYTES:
+        return FrameRows(frame, layout, transposed)
+    values = _values(frame, dtype)
+    return ArrayRows(values.T if transposed else values, layout)
+
+
+def to_frame(values: Array, names: Sequence[str] | None, library: str, like: Any) -> Any:
+    """Return `values` as a frame of `library`, with the index of `like` if both are pandas'."""
+    if library != "pandas":
+        return nw.from_numpy(values, names, backend=library).to_native()  # type: ignore[arg-type]
+    import pandas as pd
+
+    index = like.index if isinstance(like, pd.DataFrame) and len(like) == len(values) else None
+    return pd.DataFrame(values, index=index, columns=names, copy=False)
+
+
+def _names(columns: Sequence[Any]) -> tuple[str, ...] | None:
+    """Return the names, unless none is text: a frame made from an array is numbered, not named."""
+    return tuple(map(str, columns)) if any(isinstance(name, str) for name in columns) else None
+
+
+def _column_types(frame: nw.DataFrame[Any]) -> list[DType]:
+    """Return the NumPy type of each column; float64 where missing cells are hidden in integers."""
+    native, is_pandas = frame.to_native(), frame.implementation.is_pandas()
+    if is_pandas:
+        # Narwhals takes 10 µs to translate each column's type.
+        plain = native.dtypes.tolist()
+        if all(isinstance(each, np.dtype) and each.kind in "biuf" for each in set(plain)):
+            return plain
+    dtypes = []
+    for name, dtype in frame.schema.items():
+        if dtype.is_float():
+            dtypes.append(np.dtype(str(dtype).lower()))
+        elif dtype.is_integer() or dtype == nw.Boolean:
+            exact = "128" not in str(dtype) and not frame.get_column(name).null_count()
+            dtypes.append(np.dtype(str(dtype).lower().removesuffix("ean")) if exact else DOUBLE)
+        elif dtype.is_decimal() or (is_pandas and _holds_numbers(native[name])):
+            dtypes.append(DOUBLE)
+        else:
+            shown = native[name].dtype if is_pandas else dtype
+            raise ValueError(
+                f"Column {name!r} of X has type {shown}, and does not hold real numbers. Leave it "
+                "out, or convert it: categories to one column of 0s and 1s each, times to integers."
+            )
+    return dtypes
+
+
+def _holds_numbers(column: Any) -> bool:
+    """Tell whether a pandas column of a type that Narwhals does not know holds real numbers."""
+    from pandas.api.types import infer_dtype
+
+    numbers = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
+    return infer_dtype(column) in numbers
+
+
+def _values(frame: nw.DataFrame[Any], dtype: DType) -> Array:
+    """Convert a frame, with NaN for its missing cells."""
+    native = frame.to_native()
+    if frame.implementation.is_pandas():
+        # Asked this way pandas gives a view where it can, and never goes through Python objects.
+        return native.to_numpy(dtype, **({"na_value": np.nan} if dtype.kind == "f" else {}))
+    if len(set(frame.schema.values())) > 1 or dtype.kind == "f":
+        frame = frame.select(nw.all().cast(getattr(nw, dtype.name.title().replace("Ui", "UI"))))
+    return frame.to_numpy()

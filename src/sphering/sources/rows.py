@@ -1,0 +1,229 @@
+"""Rows that can be read by position: the blocked, threaded passes behind most kinds of input."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import iadd
+from typing import Any, TypeVar
+
+import numpy as np
+
+from sphering.core import memory, threads
+from sphering.core.moments import Moments
+from sphering.core.operations import Operation, combine
+from sphering.core.precision import DOUBLE, SINGLE, SINGLE_ROUNDOFF, Array
+from sphering.core.units import Units
+from sphering.sources import kernels
+from sphering.sources.base import Source, Triangle
+from sphering.sources.checks import check_finite, check_out, no_rows
+from sphering.sources.kernels import Block
+
+Result = TypeVar("Result")
+
+ALL = slice(None)
+
+# A block and its centred copy should stay in a core's own cache.
+BLOCK_BYTES = 2**19
+
+# How much to fetch at a time where reading makes a copy.
+SLAB_BYTES = 2**23
+
+# Up to this many cells, the rows are one block, and threads would cost more than they save.
+_SMALL_CELLS = 2**16
+
+# A sum of this many products of numbers up to 128 is at most 2²⁴, and so exact in float32.
+_EXACT_ROWS = 1024
+
+# Past this width each thread's own d × d sums take too much memory, and BLAS scales well alone.
+OWN_SUMS_WIDTH = 1536
+
+# A mean within this many spreads costs float32 products under one digit if left in the rows.
+_MILD_MEAN = 4
+
+
+class Rows(Source):
+    """A source whose kinds need only say how to `read` a rectangle of cells.
+
+    Attributes
+    ----------
+    slab : int or None
+        How many rows to read at a time; None if reading is free, as a view of an array is.
+    """
+
+    n_rows: int
+    slab: int | None = None
+
+    @abstractmethod
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        """Return these cells as a two-dimensional array, which the caller must not change."""
+
+    def sweep(
+        self, work: Callable[[Iterator[Block]], Result], size: int, most: int | None = None
+    ) -> list[Result]:
+        """Give up to `most` threads their blocks of up to `size` rows; return the results."""
+
+        def blocks(slabs: Iterator[slice]) -> Iterator[Block]:
+            for slab in slabs:
+                values = self.read(slab)
+                for place in threads.spans(slab.stop, size, slab.start):
+                    weights = None if self.weights is None else self.weights[place]
+                    part = values[place.start - slab.start : place.stop - slab.start]
+                    yield Block(place, part, weights)
+
+        count = self.n_rows
+        slabs = threads.spans(count, self.slab) if self.slab else threads.even_spans(count, size)
+        return threads.share(lambda run: work(blocks(run)), slabs, most)
+
+    def refuse_bad_cell(self) -> None:
+        """Raise for the first cell that is not finite, if there is one."""
+        for place in threads.spans(self.n_rows, self.slab or self._rows_in(SLAB_BYTES, 8)):
+            check_finite(self.read(place), self.layout, place.start)
+
+    def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
+        if not self.n_rows:
+            raise no_rows(self.layout)
+        dtype = self.layout.dtype
+        if self.n_rows * self.layout.width <= _SMALL_CELLS:
+            moments = self._moments_at_once(diagonal)
+        elif dtype.itemsize == 1 and self.weights is None:
+            return self._moments_of_bytes(diagonal)
+        else:
+            single = not precise and dtype.kind == "f" and dtype.itemsize <= 4
+            moments = self._moments_about(self._near_mean(SINGLE if single else DOUBLE), diagonal)
+            with np.errstate(all="ignore"):
+                # A shift more than a spread from the mean costs digits, and float32 can overflow.
+                near = moments.count * moments.offset**2 <= moments.squares
+                if not (near.all() and np.isfinite(moments.squares).all()):
+                    if not np.isfinite(moments.offset).all():
+                        self.refuse_bad_cell()
+                        return self._moments_about(self._near_mean(DOUBLE), diagonal)
+                    moments = self._moments_about(moments.mean, diagonal)
+        if not moments.squares.max() < np.inf:
+            self.refuse_bad_cell()
+        return moments
+
+    def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
+        dtype = DOUBLE if precise else SINGLE
+        mild = (np.abs(units.centre) <= _MILD_MEAN * units.spread).all()
+        if mild and self.layout.dtype == dtype and self.weights is None:
+            shift, remainder = None, units.centre
+        else:
+            shift = units.centre.astype(dtype)
+            remainder = (units.centre - shift) + units.remainder
+        narrow = axes.astype(dtype)
+        # Each block adds an (m, d) matrix to the total, so it needs several times m rows.
+        size = max(self._rows_in(BLOCK_BYTES, dtype.itemsize), min(8 * len(axes), 1024))
+        size = min(size, self._rows_in(4 * SLAB_BYTES, dtype.itemsize))
+        parts = self.sweep(lambda run: kernels.product(run, shift, remainder, narrow, back), size)
+        return reduce(iadd, parts)
+
+    def triangle(self, units: Units) -> Triangle:
+        size = max(self._rows_in(BLOCK_BYTES, 8), 4 * self.layout.width)
+        parts = self.sweep(lambda run: kernels.triangle(run, units.centre, units.remainder), size)
+        return reduce(iadd, parts)
+
+    def apply(self, operation: Operation, out: Any = None) -> Any:
+        shape = (self.n_rows, *operation.shape)
+        widest = max(self.layout.width, operation.width)
+        if out is None and self.n_rows * widest <= _SMALL_CELLS:
+            with np.errstate(all="ignore"):
+                return self._run(operation, self.read(ALL), None, 0).reshape(shape)
+        if out is None:
+            size = self.n_rows * operation.width * operation.dtype.itemsize
+            memory.require(size, "The result", "Pass out= a memory map, or fewer rows at a time.")
+            out = np.empty(shape, operation.dtype)
+        check_out(out, shape)
+        direct = isinstance(out, np.ndarray) and (out.ndim <= 2 or out.flags.c_contiguous)
+        flat = out.reshape(self.n_rows, operation.width) if direct else None
+
+        def work(blocks: Iterator[Block]) -> None:
+            for place, values, _ in blocks:
+                target = None if flat is None else flat[place]
+                result = self._run(operation, values, target, place.start)
+                if flat is None:
+                    out[place] = result.reshape(len(result), *out.shape[1:])
+
+        # A block reads the whole map, so a large map needs more rows to make that worthwhile.
+        cached = BLOCK_BYTES // (2 * widest * operation.working.itemsize)
+        size = max(1, cached, min(1024, 2 * operation.map.n_outputs, SLAB_BYTES // widest))
+        # Two threads that write one chunk of a stored array would undo each other's rows.
+        self.sweep(work, size if direct else max(size, self._rows_in(SLAB_BYTES, 8)), 1 - direct)
+        return out
+
+    def _run(self, operation: Operation, block: Array, out: Array | None, first_row: int) -> Array:
+        try:
+            return operation(block, out)
+        except FloatingPointError:
+            check_finite(block, self.layout, first_row)
+            row = first_row + int(np.abs(block).max(axis=1).argmax())
+            fix = "Rescale X" if operation.dtype == DOUBLE else "Pass float64 data"
+            raise ValueError(
+                f"The result for row {row} overflows {operation.dtype}. {fix}, or correct that row."
+            ) from None
+
+    def _rows_in(self, size: int, itemsize: int) -> int:
+        return max(1, size // (self.layout.width * itemsize))
+
+    def _totals(self) -> tuple[float, int]:
+        """Return the sum of the weights, and the number of rows that carry any."""
+        if self.weights is None:
+            return float(self.n_rows), self.n_rows
+        return float(self.weights.sum()), int(np.count_nonzero(self.weights))
+
+    @np.errstate(all="ignore")
+    def _moments_at_once(self, diagonal: bool) -> Moments:
+        values, weights, (count, rows) = self.read(ALL), self.weights, self._totals()
+        shift = values[0 if weights is None else weights.argmax()].astype(DOUBLE)
+        centred = combine(np.subtract, values, shift)
+        offset = (np.ones(rows) if weights is None else weights).dot(centred) / (count or 1)
+        combine(np.subtract, centred, offset, centred)
+        if weights is not None:
+            centred *= np.sqrt(weights)[:, None]
+        scatter = np.einsum("ij,ij->j", centred, centred) if diagonal else centred.T.dot(centred)
+        return Moments(count, rows, shift, offset, scatter, self.layout)
+
+    @np.errstate(all="ignore")
+    def _near_mean(self, dtype: np.dtype[Any]) -> Array:
+        """Estimate the mean from a few rows. That of a constant column is exact."""
+        count = min(128, self._rows_in(SLAB_BYTES, 8))
+        # Where reading costs, rows from all over would cost a pass. An odd step avoids most cycles.
+        rows = slice(0, count) if self.slab else slice(0, None, self.n_rows // count | 1)
+        sample = self.read(rows).astype(DOUBLE)
+        return (sample[0] + (sample - sample[0]).mean(axis=0)).astype(dtype)
+
+    def _sums(self, shift: Array, diagonal: bool, exact: bool = False) -> tuple[Array, Array]:
+        width = len(shift)
+        size = self._rows_in(BLOCK_BYTES, shift.itemsize)
+        if not diagonal:
+            # Each block adds a d × d matrix to the total, which takes as long as 150 rows do.
+            size = max(size, min(16 * width, max(width, 3 * SLAB_BYTES // 2 // shift.nbytes)))
+        most = None if diagonal or width <= OWN_SUMS_WIDTH else 1
+        size = min(size, _EXACT_ROWS) if exact and shift.dtype == SINGLE else size
+        parts = self.sweep(lambda run: kernels.sums(run, shift, diagonal, exact), size, most)
+        total = reduce(iadd, parts)
+        return total[0] if diagonal else total[:-1], total[-1]
+
+    @np.errstate(all="ignore")
+    def _moments_about(self, shift: Array, diagonal: bool) -> Moments:
+        products, sums = self._sums(shift, diagonal)
+        roundoff = SINGLE_ROUNDOFF if shift.dtype == SINGLE else 2.0**-53
+        return self._centred(shift.astype(DOUBLE), products, sums, roundoff)
+
+    def _moments_of_bytes(self, diagonal: bool) -> Moments:
+        """Multiply 8-bit rows exactly in float32, then move to a shift near the mean, exactly."""
+        middle = np.full(self.layout.width, 128 if self.layout.dtype.kind == "u" else 0, SINGLE)
+        products, sums = self._sums(middle, diagonal, exact=True)
+        step = np.rint(sums / self.n_rows)
+        rest = sums - self.n_rows * step
+        products -= (
+            step * (sums + rest) if diagonal else np.outer(step, sums) + np.outer(rest, step)
+        )
+        return self._centred(middle + step, products, rest, 2.0**-53)
+
+    def _centred(self, shift: Array, products: Array, sums: Array, roundoff: float) -> Moments:
+        count, rows = self._totals()
+        pull = sums / np.sqrt(count or 1)
+        products -= np.outer(pull, pull) if products.ndim == 2 else pull * pull
+        squares = products.reshape(-1)[:: len(pull) + 1] if products.ndim == 2 else products
+        np.maximum(squares, 0, out=squares)
+        return Moments(count, rows, shift, sums / (count or 1), products, self.layout, roundoff)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+import sphering
+from sphering.sources import frames, rows
+from tests.contract.kinds import KINDS, to_numpy
+
+EXACT_SOLVERS = ["auto", "covariance_eigh", "gram", "arpack", "full"]
+
+# Storage types differ in how they are read, so each meets one solver of each way of reading.
+ROUTES = [("array", solver, False) for solver in EXACT_SOLVERS]
+ROUTES += [("array", solver, True) for solver in EXACT_SOLVERS]
+ROUTES += [
+    (kind, solver, True)
+    for kind in KINDS
+    if kind != "array"
+    for solver in ("auto", "arpack", "full")
+]
+
+
+class Route:
+    """One solver on one kind of input."""
+
+    def __init__(self, kind, solver, folder):
+        self.kind, self.solver, self.folder = kind, solver, folder
+
+    def wrap(self, X):
+        return KINDS[self.kind](X, self.folder)
+
+    def pca(self, X, *args, **settings):
+        return sphering.PCA(*args, svd_solver=self.solver, **settings).fit(self.wrap(X))
+
+    def whitener(self, X, *args, **settings):
+        return sphering.Whitener(*args, svd_solver=self.solver, **settings).fit(self.wrap(X))
+
+    def transform(self, estimator, X):
+        return to_numpy(estimator.transform(self.wrap(X)))
+
+    def round_trip(self, estimator, X):
+        return to_numpy(estimator.inverse_transform(estimator.transform(self.wrap(X))))
+
+
+@pytest.fixture(
+    params=ROUTES, ids=lambda route: f"{route[0]}-{route[1]}{'-blocked' if route[2] else ''}"
+)
+def route(request, tmp_path, monkeypatch):
+    kind, solver, blocked = request.param
+    if blocked:
+        # Send small data down the path of large data: several blocks, threads, float32 products.
+        monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
+        monkeypatch.setattr(rows, "BLOCK_BYTES", 2**14)
+        monkeypatch.setattr(frames, "SLAB_BYTES", 2**12)
+    return Route(kind, solver, tmp_path)
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
