@@ -1,0 +1,1 @@
+"""Time sphering beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,38 @@
+"""Run benchmarks by name or by group, each in a process of its own."""
+
+import argparse
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import benchmarks
+from benchmarks import harness
+
+for module in pkgutil.iter_modules(benchmarks.__path__):
+    if not module.name.startswith("_"):
+        importlib.import_module(f"benchmarks.{module.name}")
+
+cases = sorted(
+    harness.CASES.values(), key=lambda case: int(case.name) if case.name.isdigit() else 99
+)
+parser = argparse.ArgumentParser(
+    prog="python -m benchmarks",
+    description=__doc__,
+    epilog="\n".join(f"{case.group:<10}{case.name:<16}{case.work}" for case in cases),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("names", nargs="*", default=["table"], help="cases or groups; see below")
+parser.add_argument("--here", action="store_true", help="run in this process, with no heading")
+arguments = parser.parse_args()
+
+chosen = [case for case in cases if {case.name, case.group} & set(arguments.names)]
+if unknown := set(arguments.names) - {name for case in cases for name in (case.name, case.group)}:
+    parser.error(f"no case or group is named {', '.join(sorted(unknown))}")
+if arguments.here:
+    for case in chosen:
+        harness.run(case)
+else:
+    print(harness.HEADING, flush=True)
+    command = [sys.executable, "-m", "benchmarks", "--here"]
+    sys.exit(max([subprocess.run([*command, case.name]).returncode != 0 for case in chosen]))
