@@ -1,6 +1,7 @@
 """Input of every kind, checked and offered to the solvers as a `Source`."""
 
 import os
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -42,12 +43,21 @@ def _open(data: Any, sample_axis: int) -> Source:
     if isinstance(data, str | os.PathLike):
         raise TypeError(f"X is the path or text {str(data)!r}. Read the file, and pass its data.")
     if not isinstance(data, np.ndarray | list | tuple):
+        if _is_from(data, "scipy.sparse", "sparray", "spmatrix"):
+            from sphering.sources.sparse import SparseRows
+
+            return SparseRows(data, bool(sample_axis))
         from sphering.sources import frames
 
         if (frame := frames.as_frame(data)) is not None:
             return frames.frame_rows(frame, bool(sample_axis))
     array = as_array(data)
     return ArrayRows(array.swapaxes(0, 1) if sample_axis and array.ndim > 1 else array)
+
+
+def _is_from(data: Any, module: str, *classes: str) -> bool:
+    """Tell whether `data` is of one of a module's classes, without importing the module."""
+    return isinstance(data, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
 def moments(X: Any, sample_weight: Any = None) -> Moments:
