@@ -143,7 +143,8 @@ def test_npy_that_is_no_table(read, tmp_path, array, message):
 
 @pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz", "packed"])
 @pytest.mark.parametrize("sparse", [True, False])
-def test_matrix_market(read, tmp_path, name, sparse):
+def test_matrix_market(read, tmp_path, name, sparse, monkeypatch):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 40)
     scipy.io.mmwrite(tmp_path / "a.mtx", scipy.sparse.coo_array(VALUES) if sparse else VALUES)
     content = (tmp_path / "a.mtx").read_bytes()
     content = content if name == "a.mtx" else gzip.compress(content)

@@ -123,6 +123,11 @@ def test_line_past_the_limit(read):
         read(gzip.compress(b"1" * (limits.MAX_LINE_BYTES + (9 << 20)), 1))
 
 
+def test_many_short_lines_under_a_wide_table(read):
+    with pytest.raises(TableError, match="most lines have far fewer"):
+        read(("1.5," * 3000 + "\n") * 20 + "1\n" * 100_000)
+
+
 def test_columns_past_the_limit(read):
     with pytest.raises(TableError, match="the limit is 1,000,000"):
         read("1," * limits.MAX_COLUMNS + "1\n")

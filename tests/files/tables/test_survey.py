@@ -103,6 +103,12 @@ def test_stray_text_is_an_error_with_its_line(read, cell, row, labelled):
     assert read(content, labels=("a",)).carried["a"][row] == cell
 
 
+@pytest.mark.parametrize("last", ["9,<1,<2,<3", "ND,ND,ND,ND", "Lee, Ann,2,3,4"])
+def test_a_damaged_last_row_is_not_taken_for_a_note(read, last):
+    with pytest.raises(TableError, match="ine 12"):
+        read(table_of(a=A, b=B, c=A, d=B) + last)
+
+
 def test_a_second_table_is_not_merged_or_skipped(read):
     with pytest.raises(TableError, match="line 13, column 'a'"):
         read(table_of(a=A, b=B) + "\n" + table_of(c=A, d=B))

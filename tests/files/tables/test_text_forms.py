@@ -83,6 +83,7 @@ FORMS = {
     "percent": text(number=lambda value: plain(value) + "%"),
     "exponents": text(number=lambda value: f"{value:.10E}"),
     "typographic minus": CLEAN.replace("-", "−"),
+    "dash for minus": CLEAN.replace("-", "–"),
     "brackets for minus": text(number=lambda v: plain(v) if v > 0 else f"(${plain(-v)})"),
     "trailing minus": text(number=lambda v: plain(v) if v > 0 else f"{plain(-v)}-"),
     "windows line ends": text(end="\r\n"),
@@ -104,6 +105,7 @@ FORMS = {
     "note under blanks": text(" ", cell=quote_spaces) + "Measured in 2024 by the council\n",
     "group names": ",money,,count\n" + CLEAN,
     "units": CLEAN.replace("sold\n", "sold\n,(EUR),%,\n"),
+    "underlined": CLEAN.replace("sold\n", "sold\n-----------\n"),
     "note": CLEAN + "Source: the land registry\n",
     "note with a number": CLEAN + "\nSource: registry, 2024\nprovisional\n",
     "long note": CLEAN + "\nOne, two, three, four, five, six\n",
@@ -166,6 +168,7 @@ def test_header_that_is_a_field_short(read, separator, names):
     [
         ["", "7", "3", "12"],
         ["town", "2019", "2020", "2021"],
+        ["town", "1990", "2005", "2010"],
         ["nm", "400.0", "400.67", "401.33"],
     ],
 )
@@ -173,6 +176,10 @@ def test_header_of_numbers(read, header):
     table = read(text(header=header))
     assert table.features == header[1:]
     assert_array_equal(table.values, VALUES)
+
+
+def test_header_over_row_numbers_and_one_feature(read):
+    assert read(",mass,kind\n1,6.5,a\n2,3,b\n3,4,a\n").features == ["mass"]
 
 
 def test_header_of_two_years(read):

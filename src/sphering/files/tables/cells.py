@@ -40,8 +40,8 @@ class Cells:
     text_columns : (t,)
         The columns that were read as text, ascending.
     text : (t · n,)
-        Their cells, one column after another. One long series costs the same few calls at any
-        width, where a frame would cost a few for each column.
+        Their cells, one column after another; null where blank. One long series costs the same
+        few calls at any width, where a frame would cost a few for each column.
     kinds : (n, t)
         The `Kind` of each of those cells.
     lines : (n,)
@@ -66,6 +66,8 @@ class Cells:
         n, width = len(lines), len(point)
         text = text.str.strip_chars()
         values, kinds = read_numbers(text, np.repeat(point, n))
+        if not kinds.all():
+            text = text.replace("", None)
         values, kinds = values.reshape(width, n).T, kinds.reshape(width, n).T
         return cls(values, np.arange(width), text, kinds, lines, np.zeros(n, np.intp))
 
@@ -132,7 +134,7 @@ class Cells:
         if self.originals is not None:
             return self.originals.to_series(index)
         start = int(np.searchsorted(self.text_columns, index)) * len(self)
-        return self.text.slice(start, len(self)).replace("", None)
+        return self.text.slice(start, len(self))
 
     def row(self, index: int) -> list[str]:
         """The text in row `index`."""

@@ -12,6 +12,7 @@ from sphering.files.tables.cells import Cells, Grid, Hints
 from sphering.files.tables.decoding import EDGE_BYTES, TextFile
 from sphering.files.tables.dialect import Dialect
 from sphering.files.tables.errors import TableError
+from sphering.files.tables.numbers import Indices
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.sniffing import sniff
 
@@ -20,6 +21,9 @@ _FEWEST_SAMPLE_LINES = 12
 
 _FEWEST_FRAME_ROWS = 64
 """Polars spends as long on setting up a column as Python does on about this many cells."""
+
+_MOST_PADDING = 20
+"""Short lines are padded, but not to many times their size, which would take time squared."""
 
 # Where commas separate cells, points mark decimals. Semicolons are used because commas do.
 _LIKELY_MARKS = {",": ".", ";": ","}
@@ -75,10 +79,7 @@ def _blocks(
             yield cells
             continue
         rows, starts = dialect.split(chunk)
-        step = max(1, limits.BLOCK_BYTES // 8 // len(known.point))
-        for i in range(0, len(rows), step):
-            lines = line + 1 + np.array(starts[:-1][i : i + step])
-            yield Cells.from_rows(rows[i : i + step], lines, known.point)
+        yield from _fitted(rows, line + 1 + np.array(starts[:-1], np.intp), known)
         line, unfinished = line + starts[-1], _after(chunk, starts[-1])
         if len(unfinished) > limits.MAX_LINE_BYTES:
             break
@@ -87,6 +88,22 @@ def _blocks(
             f"A quotation mark on line {line + 1:,} opens a cell that is never closed. "
             "Close it, or remove it."
         )
+
+
+def _fitted(rows: list[list[str]], lines: Indices, hints: Hints) -> Iterator[Cells]:
+    """Yield `rows` at the table's width. A line without even a separator is no row."""
+    width = len(hints.point)
+    if width > 1 and not all(rows):
+        rows, lines = list(filter(None, rows)), lines[list(map(bool, rows))]
+    step = max(1, limits.BLOCK_BYTES // 8 // width)
+    if len(rows) > step and len(rows) * width > _MOST_PADDING * sum(map(len, rows)):
+        shortest = min(range(len(rows)), key=lambda i: len(rows[i]))
+        raise TableError(
+            f"The table has {width:,} fields, but most lines have far fewer, as line "
+            f"{lines[shortest]:,} does. Check its line ends, or name its --separator."
+        )
+    for i in range(0, len(rows), step):
+        yield Cells.from_rows(rows[i : i + step], lines[i : i + step], hints.point)
 
 
 def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, line: int) -> Cells | None:

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from sphering.files.tables import limits
 from sphering.files.tables.errors import TableError
 
@@ -13,6 +15,7 @@ BLANK = "\x1f"
 """Stands for a run of spaces and tabs. ASCII reserves it for separating fields."""
 
 _NAMES = {",": "comma", ";": "semicolon", "\t": "tab", BLANK: "blank"}
+_TO_BLANK = bytes.maketrans(b" \t", 2 * BLANK.encode())
 _QUOTED_WORDS = re.compile(rb'(?<![^ \t\n])"((?:[^"\n]|"")*+)"(?![^ \t\n])')
 
 
@@ -44,11 +47,7 @@ class Dialect:
             return lines
         parts = _QUOTED_WORDS.split(lines) if b'"' in lines else [lines]
         # No carriage return is left in the text, so one can hold each quoted cell's place.
-        bare = b"\r".join(parts[::2]).replace(b"\t", b" ")
-        while b"  " in bare:
-            bare = bare.replace(b"  ", b" ")
-        bare = bare.replace(b" \n", b"\n").replace(b"\n ", b"\n").removeprefix(b" ")
-        parts[::2] = bare.replace(b" ", BLANK.encode()).split(b"\r")
+        parts[::2] = _squeezed(b"\r".join(parts[::2])).split(b"\r")
         parts[1::2] = [part.replace(b'""', b'"') for part in parts[1::2]]
         return b"".join(parts)
 
@@ -73,3 +72,11 @@ class Dialect:
             rows.append(row)
             starts.append(reader.line_num)
         return rows[:-1], starts[:-1]
+
+
+def _squeezed(lines: bytes) -> bytes:
+    """`lines` with one `BLANK` for each run of spaces and tabs, and none at a line's ends."""
+    text = np.frombuffer(lines.translate(_TO_BLANK), np.uint8)
+    blank, is_end = text == ord(BLANK), text == ord("\n")
+    text = text[~(blank & np.r_[True, (blank | is_end)[:-1]])]
+    return text[~((text == ord(BLANK)) & np.roll(text == ord("\n"), -1))].tobytes()

@@ -16,6 +16,8 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|units?|[-%°$€£]|°[CF]|[kcmµnd]?(?:g|m|l|L|s|Hz|V|W|Pa)[²³23]?(?:/\w+)?|min|h"
 )
 
+_RULE = re.compile("[-=_+:]+")
+
 _STEP_TOLERANCE = 0.1
 """Steps count as even within this share of the usual one: wavelengths are often rounded."""
 
@@ -82,9 +84,10 @@ class Sample:
         if self.is_short(index):
             return bool(self.is_text[index].sum() >= self.is_number[index].sum())
         fits = len(row) >= self.width - 1 and 2 * self.filled[index] >= self.used.sum()
-        return bool(
-            fits and words >= max(numbers, 1) and 2 * (words + numbers) > self.numeric.sum()
-        )
+        corner = self.used.argmax()
+        nameless = self.numeric[corner] and not self.is_filled[index, corner]
+        covers = 2 * (words + numbers) > self.numeric.sum() - nameless
+        return bool(fits and covers and words >= max(numbers, 1))
 
     def is_short(self, index: int) -> bool:
         """Whether row `index` lacks just a field above the row names, as R writes a header."""
@@ -187,9 +190,11 @@ def _names_above(sample: Sample, first: int) -> int | None:
 
 
 def _is_units(sample: Sample, index: int) -> bool:
-    """Whether row `index` gives the units of the number columns."""
-    if index >= len(sample.rows) or sample.numbers[index] or not sample.words[index]:
+    """Whether row `index` gives the units of the number columns, or only underlines them."""
+    if index >= len(sample.rows) or sample.numbers[index] or not sample.is_text[index].any():
         return False
+    if _RULE.fullmatch("".join(sample.rows[index])):
+        return True
     cells = zip(sample.rows[index], sample.numeric, strict=False)
     units = [bool(_UNIT.fullmatch(cell)) for cell, numeric in cells if numeric and cell]
     return 2 * sum(units) > len(units)
@@ -208,13 +213,14 @@ def _is_header_of_numbers(sample: Sample, index: int) -> bool:
     columns = sample.is_number[index] & sample.numeric
     top = sample.values[index, columns]
     below = sample.values[index + 1 :, columns][sample.numbers[index + 1 :] > 0]
-    if len(top) == 2:
-        # Any two numbers are an even step apart, so these must be years above something else.
-        return bool(_are_years(top).all() and top[0] < top[1] and not _are_years(below).any())
     if len(top) < 2 or not len(below):
         return False
     with np.errstate(all="ignore"):
         steps, steps_below = np.diff(top)[None], np.diff(below)
+        if _ordered(steps)[0] and _are_years(top).all() and _are_years(below).mean() < 1 / 4:
+            return True
+        if len(top) == 2:
+            return False  # Any two numbers are an even step apart.
         if _even(steps)[0] and (steps[0, 0] > 0 or len(top) >= _ORDERED_BY_DESIGN):
             return bool(2 * _even(steps_below).sum() < len(below))
         ordered = len(top) >= _ORDERED_BY_DESIGN and _ordered(steps)[0]

@@ -1,5 +1,6 @@
 """Limits past which a file is refused, and the sizes that bound memory below them."""
 
+from sphering.core import memory
 from sphering.files.tables.errors import TableError
 
 MAX_COLUMNS = 1_000_000
@@ -30,13 +31,6 @@ def check_columns(count: int) -> None:
         )
 
 
-def free_bytes() -> int:
-    """Memory that can be taken without swapping."""
-    import psutil
-
-    return int(psutil.virtual_memory().available)
-
-
 def fits_in_memory(size: int) -> bool:
     """Whether `size` bytes can be held, with as much again for a working copy."""
-    return size <= KEPT_BYTES or 2 * size <= free_bytes()
+    return memory.fits(2 * size)

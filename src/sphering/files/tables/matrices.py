@@ -40,7 +40,7 @@ def npy_table(path: Path, options: ReadOptions) -> Table:
 
 
 def market_table(path: Path, options: ReadOptions) -> Table:
-    """The matrix in a Matrix Market file. A sparse one stays sparse."""
+    """The matrix in a Matrix Market file. A large sparse one stays sparse."""
     import scipy.io
     import scipy.sparse
 
@@ -65,7 +65,8 @@ def market_table(path: Path, options: ReadOptions) -> Table:
             )
         matrix = scipy.io.mmread(plain, spmatrix=False)
     matrix = matrix.T if options.features_in_rows else matrix
-    matrix = matrix.tocsr() if scipy.sparse.issparse(matrix) else matrix
+    if scipy.sparse.issparse(matrix):
+        matrix = matrix.toarray() if 8 * n * d <= limits.BLOCK_BYTES else matrix.tocsr()
     return _table("Matrix Market", lambda: matrix, options)
 
 

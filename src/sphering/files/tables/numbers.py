@@ -41,7 +41,8 @@ def _spelling(mark: str, group: str) -> str:
     digits = f"(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]+)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     before, after = f"{_CURRENCY}[{_SPACES}]*", f"[{_SPACES}]*(?:%|{_CURRENCY})"
     amount = f"(?:{before})?{digits}(?:{after})?"
-    return rf"^(?:[-+−]?{amount}|{before}(?:[-−]{digits}|\({digits}\))|\({amount}\)|{amount}-)$"
+    negative = rf"{before}(?:[-−–]{digits}|\({digits}\))|\({amount}\)|{amount}-"
+    return f"^(?:[-+−–]?{amount}|{negative})$"
 
 
 _WITH_POINT, _WITH_COMMA = _spelling(".", ","), _spelling(",", ".")
@@ -96,7 +97,7 @@ def _read_spelled(text: pl.Series) -> tuple[Floats, Kinds]:
             by_comma=cell.str.contains(_WITH_COMMA),
             has_point=cell.str.contains(".", literal=True),
             has_comma=cell.str.contains(",", literal=True),
-            negative=cell.str.contains(r"^[^0-9]*[-−(]|-$"),
+            negative=cell.str.contains(r"^[^0-9]*[-−–(]|-$"),
         )
         .to_numpy()
         .T

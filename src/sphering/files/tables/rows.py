@@ -37,8 +37,6 @@ class Rows:
             wanted = cells.lines < (self._end or np.inf)
             if not self.keep_empty_rows:
                 wanted &= ~cells.empty_rows()
-            elif self.grid.width > 1:
-                wanted &= cells.excess > -self.grid.width  # A row has separators; a gap has none.
             cells = cells.take(wanted)
             if (cells.excess > 0).any():
                 raise self._too_long(cells)
@@ -132,7 +130,7 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
     for i in reversed(range(len(tail))):
         if not (kinds[i] == Kind.TEXT).any():
             break
-        words = np.count_nonzero(kinds[i, numeric] == Kind.TEXT)
+        words = int(np.count_nonzero(kinds[i, numeric] == Kind.TEXT))
         values = np.count_nonzero(kinds[i, numeric] != Kind.BLANK) - words
         text = _joined(last, i)
         total = any(map(_TOTAL.fullmatch, last.row(i)))
@@ -141,12 +139,13 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
             continue
         filled = np.count_nonzero(kinds[i])
         ragged = last.excess[i] != 0
-        if values > words and 2 * filled > used and not (ragged and _REMARK.search(text)):
+        if values >= max(words, 1) and 2 * filled > used and not (ragged and _REMARK.search(text)):
             break
         # What is left is a note, or a row with a label and little else, or one with a slip in it.
         after_gap = i > 0 and last.lines[i] > last.lines[i - 1] + 1
         if words:
-            is_note = after_gap or words > 2 or (not values and filled < used) or ragged
+            is_prose = words > 2 and len(set(last.row(i))) >= filled
+            is_note = after_gap or ragged or (not values and (filled < used or is_prose))
         else:
             unlike_data = after_gap or ragged or _SENTENCE.search(text)
             is_note = (ragged or not keep_empty_rows) and not values and unlike_data
