@@ -1,0 +1,5 @@
+"""`python -m sphering`."""
+
+from sphering.cli import main
+
+main()

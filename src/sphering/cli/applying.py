@@ -1,0 +1,132 @@
+"""`transform` and `inverse`: take a table through a saved model, there or back."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from typer import Argument
+
+from sphering.cli.data import read, shown, write_mapped
+from sphering.cli.failures import CommandError
+from sphering.cli.options import Data, Json, Missing, ModelFile, Output, reads_tables
+from sphering.cli.origin import Origin, load
+from sphering.cli.paths import check_outputs
+from sphering.cli.summary import Summary
+from sphering.core.precision import Array
+from sphering.files.tables import ReadOptions, Table, output_format
+from sphering.files.tables.errors import listed, quoted
+from sphering.model import Model
+
+_ROUND_TRIP_ULPS = 256
+"""The way there and back moves a cell by less than this many roundings of its column's spread."""
+
+_EXACT_POWERS_OF_TEN = 22
+
+
+@reads_tables
+def transform(
+    model_path: ModelFile,
+    data: Data,
+    output: Output,
+    as_json: Json = False,
+    missing: Missing = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Score new rows with a saved model. Its columns are found by name, in any order.
+
+    Example:
+      sphering transform iris.npz new.csv -o scores.csv
+    """
+    check_outputs([model_path, data], [output])
+    output_format(output)
+    model, origin = load(model_path)
+    with read(data, replace(reading, expected=tuple(origin.features))) as table:
+        by_position = bool(reading.columns) or not (origin.has_header and table.has_header)
+        _check_columns(data, table, origin.features, by_position)
+        names = origin if origin.has_header else replace(origin, features=table.features)
+        write_scores(output, table, model, names)
+        _summary(data, table, model, "scores", output).show(as_json)
+
+
+@reads_tables
+def inverse(
+    model_path: ModelFile,
+    scores: Annotated[str, Argument(metavar="SCORES", help="Scores, or - for standard input.")],
+    output: Output,
+    as_json: Json = False,
+    missing: Missing = None,
+    *,
+    reading: ReadOptions,
+) -> None:
+    """Turn scores back into the table, with its labels, header and units.
+
+    Example:
+      sphering inverse iris.npz scores.csv -o restored.csv
+    """
+    check_outputs([model_path, scores], [output])
+    output_format(output)
+    model, origin = load(model_path)
+    names = origin.score_names(model)
+    with read(scores, replace(reading, expected=tuple(names), keep_empty_rows=True)) as table:
+        # Scores are often renamed, so their names count only if some of them are ours.
+        is_renamed = not table.has_header or set(names).isdisjoint(table.features)
+        _check_columns(scores, table, names, is_renamed or bool(reading.columns))
+        write_mapped(
+            output,
+            table,
+            lambda rows: _tidied(model.inverse_transform(rows).reshape(len(rows), -1), model),
+            origin.features,
+            order=origin.columns,
+            header=origin.has_header,
+            features_in_rows=origin.features_in_rows,
+        )
+        _summary(scores, table, model, "table", output).show(as_json)
+
+
+def write_scores(output: str, table: Table, model: Model, origin: Origin) -> None:
+    """Write the scores of `table`: each in its column's place if it has one, else last."""
+    order = table.columns if model.map.keeps_shape and table.features == origin.features else ()
+    write_mapped(output, table, model.transform, origin.score_names(model), order=order)
+
+
+def _check_columns(data: str, table: Table, needed: list[str], by_position: bool) -> None:
+    """Refuse `table` unless its features are those `needed` or, `by_position`, as many."""
+    if table.features == needed or (by_position and len(table.features) == len(needed)):
+        return
+    present = set(table.columns)
+    lacking = [quoted(name) for name in needed if name not in present]
+    trouble = (
+        f"has {len(table.features):,} features, and the model takes {len(needed):,}"
+        if by_position
+        else f"lacks the model's {listed(lacking)}"
+    )
+    raise CommandError(
+        f"{shown(data, 'input')} {trouble}. If they are there under other names, give them in "
+        "the model's order with --columns; if they are in rows, add --features-in-rows."
+    )
+
+
+def _tidied(rows: Array, model: Model) -> Array:
+    """Give back 5.1 for 5.099999999999999, and 0 for 4e-16.
+
+    A cell moves to a short decimal only if that is within the rounding of the round trip.
+    """
+    if rows.dtype != np.float64:
+        return rows
+    units = model.spectrum.units
+    with np.errstate(all="ignore"):
+        sizes = _ROUND_TRIP_ULPS * units.spread + 2 * np.abs(units.centre)
+        slack = np.finfo(np.float64).eps * sizes
+        # On a grid ten times the slack, few cells are near a point by chance.
+        steps = 10 ** np.clip(np.floor(-np.log10(10 * slack)), 0, _EXACT_POWERS_OF_TEN)
+        short = np.rint(rows * steps) / steps + 0.0
+        return np.where(np.abs(short - rows) <= slack, short, rows)
+
+
+def _summary(data: str, table: Table, model: Model, content: str, output: str) -> Summary:
+    summary = Summary()
+    summary.add_table(data, table)
+    summary.add_model(model)
+    summary.add_output(content, output, table)
+    return summary

@@ -1,0 +1,94 @@
+"""Between tables and models: a table as rows to fit, and a map applied to its batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sphering.cli.failures import CommandError
+from sphering.cli.progress import counted, counting
+from sphering.core.precision import Array
+from sphering.files.tables import Batch, ReadOptions, Table, TableError, open_table, write_table
+from sphering.sources import as_source
+from sphering.sources.base import Source
+from sphering.sources.batches import Batches
+
+_STREAMED_WIDTH = 1000
+"""Up to this width the covariance is the quickest solver anyway, and it needs no joined array."""
+
+
+@contextmanager
+def read(data: str, options: ReadOptions) -> Iterator[Table]:
+    """Open the table at `data`. An error in it names the file."""
+    with ExitStack() as stack:
+        try:
+            with counting("Reading") as advance:
+                table = stack.enter_context(open_table(data, options, advance))
+        except TableError as error:
+            raise CommandError(f"{shown(data, 'input')}: {error}") from error
+        yield table
+
+
+def shown(place: object, stream: str) -> str:
+    """A file's name for the user; `stream` is "input" or "output"."""
+    return f"standard {stream}" if place == "-" else str(place)
+
+
+def rows_to_fit(table: Table, missing: str | None) -> Source:
+    """The rows of `table` that have no missing cell, under its header's names."""
+    if missing is None:
+        table.check_gaps()
+    if table.n_rows == table.n_incomplete:
+        raise CommandError("Every row has a missing cell. Set sparse columns aside with --labels.")
+    source = as_source(complete_rows(table))
+    if table.has_header:
+        source.layout = source.layout._replace(names=tuple(table.features))
+    return source
+
+
+def complete_rows(table: Table, function: Callable[[Any], Array] = lambda rows: rows) -> Any:
+    """`function` of the rows that have no missing cell: one matrix if they are wide, or batches."""
+
+    def parts() -> Iterator[Array]:
+        for batch in table.batches():
+            if batch.complete.any():
+                yield function(_complete(batch))
+
+    is_wide = len(table.features) > min(_STREAMED_WIDTH, table.n_rows // 4)
+    if table.whole is None or not is_wide:
+        return Batches(parts)
+    return np.concatenate(list(parts())) if table.n_incomplete else function(table.whole())
+
+
+def write_mapped(
+    output: str, table: Table, function: Callable[[Array], Array], names: Sequence[str], **form: Any
+) -> None:
+    """Write `function` of each row beside its labels. A row with a missing cell stays empty.
+
+    `form` goes to `write_table`.
+    """
+
+    def mapped(batch: Batch) -> Batch:
+        if batch.complete.all():
+            return replace(batch, values=function(batch.values).reshape(-1, len(names)))
+        dtype = np.result_type(batch.values, np.float32)
+        values = np.full((len(batch.values), len(names)), np.nan, dtype)
+        if batch.complete.any():
+            values[batch.complete] = function(_complete(batch)).reshape(-1, len(names))
+        return replace(batch, values=values)
+
+    if not names:
+        raise CommandError("No component is kept, so there is nothing to write. Raise -k.")
+    with counting("Writing", table.n_rows) as advance:
+        batches = map(mapped, counted(table.batches(), advance))
+        try:
+            write_table(output, batches, names, table.n_rows, **form)
+        except OSError as error:
+            error.filename = error.filename or shown(output, "output")
+            raise
+
+
+def _complete(batch: Batch) -> Array:
+    return batch.values if batch.complete.all() else batch.values[batch.complete]

@@ -1,0 +1,69 @@
+"""What a model file remembers of the table that it was fitted on."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from sphering.cli.failures import CommandError
+from sphering.files import model_file
+from sphering.files.tables import Table
+from sphering.files.tables.roles import column_names
+from sphering.model import Model
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The names and the layout that `inverse` gives back. `columns` are in the table's order."""
+
+    columns: list[str]
+    features: list[str]
+    has_header: bool
+    features_in_rows: bool
+
+    @classmethod
+    def of_table(cls, table: Table, features_in_rows: bool) -> Self:
+        """That of a table about to be fitted."""
+        return cls(table.columns, table.features, table.has_header, features_in_rows)
+
+    @classmethod
+    def of_model(cls, model: Model) -> Self:
+        """What can be said of a model that was saved from Python."""
+        names = column_names(model.layout.names, model.layout.width)
+        return cls(names, names, model.layout.names is not None, bool(model.settings.sample_axis))
+
+    @property
+    def labels(self) -> list[str]:
+        """The columns that are not features."""
+        features = set(self.features)
+        return [name for name in self.columns if name not in features]
+
+    def notes(self) -> dict[str, Any]:
+        """This, for a model file."""
+        return {"table": asdict(self)}
+
+    def score_names(self, model: Model) -> list[str]:
+        """The features' names if each score belongs to one, and otherwise PC1, PC2, …"""
+        if model.map.keeps_shape:
+            return self.features
+        return [f"PC{k + 1}" for k in range(model.map.n_outputs)]
+
+
+def load(path: Path) -> tuple[Model, Origin]:
+    """Read a model file. The model takes samples in rows, as tables give them."""
+    model, notes = model_file.load(path)
+    stored = notes.get("table")
+    if stored is None:
+        origin = Origin.of_model(model)
+    elif _is_sound(stored, model.layout.width):
+        origin = Origin(**stored)
+    else:
+        raise CommandError(f"{path} is damaged: its notes do not describe its columns.")
+    return replace(model, settings=model.settings._replace(sample_axis=0)), origin
+
+
+def _is_sound(stored: Any, width: int) -> bool:
+    if not isinstance(stored, dict) or stored.keys() != Origin.__annotations__.keys():
+        return False
+    lists = stored["columns"], stored["features"]
+    are_names = all(isinstance(x, list) and all(isinstance(n, str) for n in x) for x in lists)
+    return are_names and len(set(lists[1])) == len(lists[1]) == width

@@ -1,0 +1,56 @@
+"""Check where a command will write, before it does any work."""
+
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from sphering.cli.failures import CommandError
+
+Place = str | Path
+
+
+def check_outputs(inputs: Iterable[Place], outputs: Iterable[Place | None]) -> None:
+    """Refuse an output that is an input or another output, by any name, or cannot be written."""
+    taken = {_identity(place, sys.stdin): "an input" for place in inputs}
+    for place in (place for place in outputs if place is not None):
+        identity = _identity(place, sys.stdout)
+        if identity is not None and identity in taken:
+            raise CommandError(
+                f"{place} is also {taken[identity]}, and would be overwritten. Choose another name."
+            )
+        taken[identity] = "another output"
+        if place != "-":
+            _check_writable(Path(place))
+
+
+def is_standard_output(place: Place | None) -> bool:
+    """Whether what is written to `place` goes where the summary would."""
+    with suppress(OSError):
+        return place == "-" or (
+            place is not None and os.path.samestat(Path(place).stat(), os.fstat(1))
+        )
+    return False
+
+
+def _identity(place: Place, stream: IO[Any]) -> tuple[int, int] | Path | None:
+    """What is the same for every name of a file; None for a pipe or a terminal."""
+    try:
+        status = os.fstat(stream.fileno()) if place == "-" else Path(place).stat()
+    except OSError:
+        return None if place == "-" else Path(place).resolve()
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
+def _check_writable(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        return  # A device, a pipe or a folder: that is for its writer to judge.
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise CommandError(f"There is no folder {path.parent}. Make it, or choose another.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, "Its folder is read-only", str(path))

@@ -1,0 +1,175 @@
+"""What a command found: lines for people, and the same facts as JSON for programs."""
+
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sphering.cli.data import shown
+from sphering.cli.failures import printable
+from sphering.cli.origin import Origin
+from sphering.cli.paths import is_standard_output
+from sphering.core.spectrum import Spectrum
+from sphering.files.tables import Table, output_format
+from sphering.files.tables.errors import listed, quoted
+from sphering.model import Model
+
+_COMPONENTS_SHOWN = 10
+_BAR_WIDTH = 24
+
+
+class Summary:
+    """Gathers a command's findings, each as a line of words and as facts, and then shows them."""
+
+    def __init__(self) -> None:
+        self.facts: dict[str, Any] = {}
+        self._lines: list[tuple[str, str]] = []
+        self._notices: list[str] = []
+        self._spectrum: Spectrum | None = None
+        self._is_output_taken = False
+
+    def add(self, heading: str, words: str, **facts: Any) -> None:
+        """Add a line, and the facts behind it."""
+        self._lines.append((heading, words))
+        self.facts |= facts
+
+    def add_table(self, data: str, table: Table) -> None:
+        """Say what was read, and what became of each column and of each line that is not data."""
+        size = f"{_count(table.n_rows, 'row')}, {_count(len(table.columns), 'column')}"
+        header = "" if table.has_header else ", no header"
+        self.add(
+            "Read",
+            f"{shown(data, 'input')}: {size} ({table.form}{header})",
+            n_rows=table.n_rows,
+            n_rows_left_out=table.n_incomplete,
+            missing_cells=table.gaps,
+            skipped_lines=table.skipped,
+        )
+        if table.skipped:
+            self.add("Skipped", listed([quoted(line) for line in table.skipped]))
+        self.add_columns(table.features, table.labels)
+        if table.n_incomplete:
+            gaps = listed([f"{name} ({count:,})" for name, count in table.gaps.items()])
+            self.add(
+                "Left out", f"{_count(table.n_incomplete, 'row')} with cells missing in {gaps}"
+            )
+        self._notices += table.notices
+
+    def add_columns(self, features: list[str], labels: dict[str, str]) -> None:
+        """Name the features, and the labels with the reason for each."""
+        names = f"{len(features):,}: {listed(features)}"
+        self.add("Features", names, n_features=len(features), feature_names=features)
+        self.facts["label_columns"] = list(labels)
+        if labels:
+            named = [(name or "the unnamed first column", why) for name, why in labels.items()]
+            self.add("Labels", listed([f"{name} ({why})" if why else name for name, why in named]))
+
+    def add_model(self, model: Model) -> None:
+        """Say what was fitted, how much of the variance it keeps, and what the rest amounts to."""
+        spectrum, settings = model.spectrum, model.settings
+        units, kept = spectrum.units, len(spectrum.variances)
+        self.add_spectrum(spectrum)
+        traits = ["standardised"] * settings.scale + ["whitened"] * settings.whiten
+        traits += [f"epsilon {settings.epsilon:g}"] * bool(settings.epsilon)
+        title = f"{settings.method} whitening" if settings.method else "PCA"
+        self.add(
+            "Model",
+            ", ".join([f"{title} of {_count(units.rows, 'row')}", *traits]),
+            method=settings.method,
+            scale=units.standardised,
+            whiten=bool(settings.exponent),
+        )
+        share = 1 - spectrum.residual / (spectrum.total or 1)
+        rank = f" of rank {spectrum.rank:,}" if spectrum.rank < kept else ""
+        words = f"{_count(kept, 'component')}{rank}, with {share:.2%} of the variance"
+        self.add("Kept", words, variance_kept=share)
+        # The dropped variance, times the divisor, is the sum of the squared errors of all cells.
+        error = math.sqrt(spectrum.residual * (units.divisor / units.weight) / model.layout.width)
+        scale = "standard deviations" if units.standardised else "in the data's units"
+        loss = f"{error:.3g} a cell on the way back (root mean square, {scale})"
+        self.add("Loss", loss if error else "none", rms_error=error)
+
+    def add_spectrum(self, spectrum: Spectrum) -> None:
+        """Give the variance of each component."""
+        self._spectrum = spectrum
+        self.facts |= {
+            "n_samples": spectrum.units.rows,
+            "rank": spectrum.rank,
+            "n_components": len(spectrum.variances),
+            "explained_variance": spectrum.variances.tolist(),
+            "explained_variance_ratio": spectrum.ratios.tolist(),
+        }
+
+    def add_origin(self, path: Path, origin: Origin) -> None:
+        """Name a model file, and the columns that it was fitted on."""
+        self.add("File", str(path))
+        self.add_columns(origin.features, dict.fromkeys(origin.labels, ""))
+
+    def add_written(self, **files: str | Path | None) -> None:
+        """Name the files that were written, each under what it holds."""
+        for content, place in files.items():
+            if place is not None:
+                self.add("Wrote", f"{content} to {shown(place, 'output')}")
+                self.facts.setdefault("written", {})[content] = str(place)
+                self._is_output_taken |= is_standard_output(place)
+
+    def add_output(self, content: str, output: str | None, table: Table) -> None:
+        """Name the table that was written, and say so if it could not hold the labels."""
+        self.add_written(**{content: output})
+        if output is not None and table.labels and output_format(output) == "npy":
+            labels = listed([quoted(name) for name in table.labels])
+            self._notices.append(f"A .npy file holds only numbers, so it lacks {labels}.")
+
+    def show(self, as_json: bool) -> None:
+        """Print to standard output or, if a table went there, to standard error."""
+        for notice in self._notices:
+            print(f"sphering: {printable(notice)}", file=sys.stderr)
+        file = sys.stderr if self._is_output_taken else sys.stdout
+        file.write(json.dumps(self.facts) + "\n" if as_json else self._rendered(file))
+
+    def _rendered(self, file: Any) -> str:
+        from rich.console import Console
+        from rich.table import Table as Columns
+        from rich.text import Text
+
+        console = Console(file=file)
+        lines = Columns.grid(padding=(0, 2))
+        lines.add_column(style="bold", no_wrap=True)
+        lines.add_column(overflow="fold")
+        for heading, words in self._lines:
+            # As `Text`, a name in square brackets is not taken for markup.
+            lines.add_row(heading, Text(printable(words)))
+        with console.capture() as capture:
+            console.print(lines)
+            if self._spectrum is not None and len(self._spectrum.variances):
+                headings = ["Component", "Variance", "Share", "So far", ""]
+                scree = Columns(*headings, box=None, pad_edge=False)
+                for column in scree.columns[:-1]:
+                    column.justify = "right"
+                for *figures, bar in _scree(self._spectrum, console.options.ascii_only):
+                    scree.add_row(*map(Text, figures), Text(bar, "cyan"))
+                console.print("", scree, emoji=False)
+        return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())
+
+
+def _scree(spectrum: Spectrum, ascii_only: bool) -> list[list[str]]:
+    """A row for each leading component, and one for the rest of those kept."""
+    count, totals = len(spectrum.variances), np.cumsum(spectrum.ratios)
+    parts = [slice(k, k + 1) for k in range(min(count, _COMPONENTS_SHOWN))]
+    parts += [slice(_COMPONENTS_SHOWN, count)] * (count > _COMPONENTS_SHOWN)
+    rows = []
+    for part in parts:
+        variance, share = spectrum.variances[part].sum(), spectrum.ratios[part].sum()
+        name = f"{part.start + 1}" + (f" to {part.stop}" if part.stop > part.start + 1 else "")
+        bar = ("#" if ascii_only else "█") * round(_BAR_WIDTH * share)
+        rows.append(
+            [name, f"{variance:#.4g}".rstrip("."), f"{share:.2%}", f"{totals[part][-1]:.2%}", bar]
+        )
+    return rows
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
