@@ -1,19 +1,18 @@
-"""A fitted model: the way there and the way back, for the estimators and the command line alike."""
+"""A fitted model with one spectrum, for the estimators and the command line alike."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from sphering.core import likelihood, operations
+from sphering.core import likelihood
 from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
-from sphering.core.precision import DOUBLE, DType, output_type
 from sphering.core.spectrum import Spectrum
 from sphering.core.whitening import build_map
+from sphering.model.fitted import Fitted, Sized
 from sphering.model.planner import Plan
 from sphering.model.settings import Settings
 from sphering.sources import as_source
@@ -21,7 +20,7 @@ from sphering.sources.base import Source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Fitted):
     """What a fit found, in float64. It never changes, so threads can share it.
 
     Attributes
@@ -69,6 +68,10 @@ class Model:
         """The shape of one sample's scores."""
         return self.layout.shape if self.map.keeps_shape else (self.map.n_outputs,)
 
+    @cached_property
+    def _sized(self) -> Sized:
+        return Sized(self.map, self.layout.shape, self.output_shape)
+
     def output_names(self, input_names: tuple[str, ...] | None = None) -> tuple[str, ...]:
         """Name the scores: as their columns are named if each has one, and by number if not."""
         if self.settings.form.startswith("pca"):
@@ -77,38 +80,12 @@ class Model:
         names = input_names or self.layout.names
         return names or tuple(f"x{j}" for j in range(self.layout.width))
 
-    def transform(self, X: Any, out: Any = None) -> Any:
-        """Return the scores of the rows of X."""
-        source = self.open(X)
-        given = source.layout.dtype
-        dtype = output_type(given) if out is None else _result_type(given, None, out, "f")
-        return self._apply(
-            source, operations.Transform(self.map, self.output_shape, given, dtype), out
-        )
-
-    def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
-        """Return the rows that have the scores Z; rounded and clipped for an integer type."""
-        source = self._open_scores(Z)
-        given = source.layout.dtype
-        result = _result_type(given, dtype, out, "biuf")
-        return self._apply(
-            source, operations.Restore(self.map, self.layout.shape, given, result), out
-        )
-
-    def reconstruct(self, X: Any) -> Any:
-        """Return what is left of X after the way there and back."""
-        source = self.open(X)
-        given = source.layout.dtype
-        operation = operations.Reconstruct(self.map, self.layout.shape, given, output_type(given))
-        return self._apply(source, operation, None)
-
-    def reconstruction_error(self, X: Any) -> Any:
-        """Return each row's squared distance from its reconstruction, in float64."""
-        return self.open(X).apply(operations.Loss(self.map, (), DOUBLE, DOUBLE))
-
     def log_density(self, X: Any) -> Any:
         """Return each row's log-likelihood under probabilistic PCA, in float64."""
         return self.open(X).apply(likelihood.LogDensity(self.spectrum))
+
+    def sized(self, given: Layout) -> Sized:
+        return self._sized
 
     def open(self, X: Any) -> Source:
         """Return X as a source, if it has the fitted columns."""
@@ -134,29 +111,3 @@ class Model:
         ours = names if names and set(names) == set(given.names or ()) else None
         given._replace(shape=self.output_shape, names=ours).check(given, "inverse_transform")
         return source
-
-    def _apply(self, source: Source, operation: operations.Operation, out: Any) -> Any:
-        if not self.settings.sample_axis:
-            return source.apply(operation, out)
-        if out is None:
-            return source.apply(operation).swapaxes(0, 1)
-        if not isinstance(out, np.ndarray):
-            raise TypeError("With sample_axis=1, out must be a NumPy array or a memory map.")
-        source.apply(operation, out.swapaxes(0, 1) if out.ndim > 1 else out)
-        return out
-
-
-def _result_type(given: DType, dtype: DTypeLike | None, out: Any, kinds: str) -> DType:
-    """Return the type that `dtype` and `out` ask for, if they agree and it is one of `kinds`."""
-    if out is not None and not hasattr(out, "dtype"):
-        raise TypeError(f"out is a {type(out).__name__}. Pass an array.")
-    if dtype is not None and out is not None and np.dtype(dtype) != out.dtype:
-        raise ValueError(
-            f"dtype is {np.dtype(dtype)}, but out has type {out.dtype}. Pass just one."
-        )
-    if out is None and dtype is None:
-        return output_type(given)
-    result = np.dtype(dtype if out is None else out.dtype)
-    if result.kind not in kinds:
-        raise ValueError(f"Results cannot have type {result}. Pass float32 or float64.")
-    return result
