@@ -26,6 +26,7 @@ class Contest:
 
     `error` measures the result of either. `limit` does the bare products, copies or reads that
     the job cannot do without. `result_bytes` is the size of our result, if it is not an array.
+    `child_bytes` is the peak of a process that our side starts.
     """
 
     ours: Callable
@@ -33,6 +34,7 @@ class Contest:
     error: Callable | None = None
     limit: Callable | None = None
     result_bytes: int = 0
+    child_bytes: int = 0
 
 
 @dataclass
@@ -108,6 +110,7 @@ def run(case):
         return
     result, extra = peak_memory(contest.ours)
     extra -= result.nbytes if isinstance(result, np.ndarray) else contest.result_bytes
+    extra += contest.child_bytes
     errors = [contest.error(result), contest.error(contest.peer())] if contest.error else []
     del result
     peer, ours, *limit = best_times([f for f in (contest.peer, contest.ours, contest.limit) if f])
