@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core import memory
+from sphering.core import memory, progress
 from sphering.core.moments import Moments
 from sphering.sources.arrays import ArrayRows, as_array
 from sphering.sources.base import Source
@@ -47,6 +47,10 @@ def _open(data: Any, sample_axis: int) -> Source:
             from sphering.sources.sparse import SparseRows
 
             return SparseRows(data, bool(sample_axis))
+        if _is_from(data, "h5py", "Dataset") or _is_from(data, "zarr", "Array"):
+            from sphering.sources.stored import StoredRows
+
+            return StoredRows(data, bool(sample_axis))
         from sphering.sources import frames
 
         if (frame := frames.as_frame(data)) is not None:
@@ -76,7 +80,8 @@ def moments(X: Any, sample_weight: Any = None) -> Moments:
     """
     source = as_source(X, sample_weight)
     require_square(source.layout.width)
-    return source.moments(precise=True)
+    with progress.Work("Summing moments"):
+        return source.moments(precise=True)
 
 
 def require_square(width: int) -> None:

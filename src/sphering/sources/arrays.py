@@ -43,6 +43,8 @@ class ArrayRows(Rows):
             same_rows &= out.strides[0] == self.array.strides[0]
             if not same_rows and np.shares_memory(out, self.array):
                 raise ValueError("out overlaps other rows of X. Pass X itself or a separate array.")
+            if same_rows:
+                self.refuse_bad_cell()  # Found halfway, it would leave X half overwritten.
         return super().apply(operation, out)
 
 

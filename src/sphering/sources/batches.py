@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sphering.core import progress
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
@@ -105,7 +106,8 @@ class Stream(Partitioned):
             else:
                 out[place] = result.reshape(len(result), *out.shape[1:])
 
-        rows = self._visit(write)
+        with progress.Work("Writing"):
+            rows = self._visit(write)
         if out is None:
             return np.concatenate(results)
         if rows != out.shape[0]:
@@ -116,20 +118,22 @@ class Stream(Partitioned):
         """Make one pass, and return the number of rows."""
         batches, self._started = self._started or iter(self._batches), None
         rows = 0
-        for index, batch in enumerate(batches):
-            with _blaming(index, rows):
-                part = self._open(batch)
-                self.layout.check(part.layout, _OWNER)
-                if part.n_rows is None:
-                    raise ValueError("A batch must know its length. Pass arrays or frames.")
-                place = slice(rows, rows + part.n_rows)
-                if self._weights is not None:
-                    if place.stop > len(self._weights):
-                        raise self._weight_error(f"at least {place.stop}")
-                    part.weights = self._weights[place]
-                if part.n_rows:
-                    visit(part, place)
-            rows = place.stop
+        with progress.one_pass(self._rows_seen) as advance:
+            for index, batch in enumerate(batches):
+                with _blaming(index, rows):
+                    part = self._open(batch)
+                    self.layout.check(part.layout, _OWNER)
+                    if part.n_rows is None:
+                        raise ValueError("A batch must know its length. Pass arrays or frames.")
+                    place = slice(rows, rows + part.n_rows)
+                    if self._weights is not None:
+                        if place.stop > len(self._weights):
+                            raise self._weight_error(f"at least {place.stop}")
+                        part.weights = self._weights[place]
+                    if part.n_rows:
+                        visit(part, place)
+                rows = place.stop
+                advance(part.n_rows)
         if self._rows_seen not in (None, rows):
             raise ValueError(
                 f"The batches had {self._rows_seen} rows on the first pass and {rows} on this one: "

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sphering.core import threads
+from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.units import Units
 from sphering.sources.rows import ALL, BLOCK_BYTES, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
@@ -37,7 +37,8 @@ class Columns:
 
     def block(self, place: slice) -> Array:
         """Return these columns of Y."""
-        return self._deflate(self._raw(place, DOUBLE)) / np.sqrt(self.units.divisor)
+        raw = self._raw(place, self.source.read(ALL, place), DOUBLE)
+        return self._deflate(raw) / np.sqrt(self.units.divisor)
 
     def gram(self, dtype: DType = DOUBLE) -> Array:
         """Return Y Yᵀ, from products in `dtype`."""
@@ -90,17 +91,19 @@ class Columns:
         dtype: DType,
         most: int | None = None,
     ) -> list[Result]:
-        def blocks(places: Iterator[slice]) -> Iterator[tuple[slice, Array]]:
+        def blocks(bands: Iterator[slice]) -> Iterator[tuple[slice, Array]]:
             buffer = np.empty(self.units.rows * min(step, width), dtype)
-            for place in places:
-                yield place, self._raw(place, dtype, buffer)
+            for band in bands:
+                for place, values in self.source.column_blocks(band, step):
+                    yield place, self._raw(place, values, dtype, buffer)
 
-        width = len(self._factors)
-        return threads.share(lambda run: work(blocks(run)), threads.even_spans(width, step), most)
+        width, band = len(self._factors), self.source.band
+        bands = threads.spans(width, band) if band else threads.even_spans(width, step)
+        return progress.share(lambda run: work(blocks(run)), bands, most)
 
-    def _raw(self, place: slice, dtype: DType, buffer: Array | None = None) -> Array:
+    def _raw(self, place: slice, values: Array, dtype: DType, buffer: Array | None = None) -> Array:
         """Return these columns before the reflection and the divisor, which cost less after."""
-        values = self.source.read(ALL, place)[self._kept]
+        values = values[self._kept]
         block = np.empty(values.size, dtype) if buffer is None else buffer[: values.size]
         by_column = abs(values.strides[0]) < abs(values.strides[1])
         block = block.reshape(values.shape, order="F" if by_column else "C")

@@ -8,15 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sphering.core import memory, threads
+from sphering.core import progress, threads
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation, combine
 from sphering.core.precision import DOUBLE, SINGLE, SINGLE_ROUNDOFF, Array
 from sphering.core.units import Units
 from sphering.sources import kernels
 from sphering.sources.base import Source, Triangle
-from sphering.sources.checks import check_finite, check_out, no_rows
+from sphering.sources.checks import check_finite, no_rows
 from sphering.sources.kernels import Block
+from sphering.sources.outputs import fill
 
 Result = TypeVar("Result")
 
@@ -46,38 +47,55 @@ class Rows(Source):
 
     Attributes
     ----------
-    slab : int or None
-        How many rows to read at a time; None if reading is free, as a view of an array is.
+    slab, band : int or None
+        How many rows, and how many columns, to read at a time; None for as many as a block has.
+    band_cost : float
+        Seconds that fetching a cell by columns takes beyond `read_cost`.
     """
 
     n_rows: int
     slab: int | None = None
+    band: int | None = None
+    band_cost = 0.0
 
     @abstractmethod
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         """Return these cells as a two-dimensional array, which the caller must not change."""
+
+    def blocks(self, slab: slice, size: int) -> Iterator[Block]:
+        """Read a slab of rows, and yield it in blocks of up to `size`."""
+        values = self.read(slab)
+        for place in threads.spans(slab.stop, size, slab.start):
+            weights = None if self.weights is None else self.weights[place]
+            yield Block(place, values[place.start - slab.start : place.stop - slab.start], weights)
+
+    def column_blocks(self, band: slice, size: int) -> Iterator[tuple[slice, Array]]:
+        """Read a band of columns, and yield it in blocks of up to `size`, with their places."""
+        values = self.read(ALL, band)
+        for place in threads.spans(band.stop, size, band.start):
+            yield place, values[:, place.start - band.start : place.stop - band.start]
+
+    def slabs(self, size: int) -> list[slice]:
+        """Cut the rows into the slabs to read, for blocks of up to `size`."""
+        count = self.n_rows
+        return threads.spans(count, self.slab) if self.slab else threads.even_spans(count, size)
 
     def sweep(
         self, work: Callable[[Iterator[Block]], Result], size: int, most: int | None = None
     ) -> list[Result]:
         """Give up to `most` threads their blocks of up to `size` rows; return the results."""
 
-        def blocks(slabs: Iterator[slice]) -> Iterator[Block]:
-            for slab in slabs:
-                values = self.read(slab)
-                for place in threads.spans(slab.stop, size, slab.start):
-                    weights = None if self.weights is None else self.weights[place]
-                    part = values[place.start - slab.start : place.stop - slab.start]
-                    yield Block(place, part, weights)
+        def run(slabs: Iterator[slice]) -> Result:
+            return work(block for slab in slabs for block in self.blocks(slab, size))
 
-        count = self.n_rows
-        slabs = threads.spans(count, self.slab) if self.slab else threads.even_spans(count, size)
-        return threads.share(lambda run: work(blocks(run)), slabs, most)
+        return progress.share(run, self.slabs(size), most)
 
     def refuse_bad_cell(self) -> None:
         """Raise for the first cell that is not finite, if there is one."""
-        for place in threads.spans(self.n_rows, self.slab or self._rows_in(SLAB_BYTES, 8)):
-            check_finite(self.read(place), self.layout, place.start)
+        size = self._rows_in(SLAB_BYTES, 8)
+        for slab in self.slabs(size):
+            for place, values, _ in self.blocks(slab, size):
+                check_finite(values, self.layout, place.start)
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
         if not self.n_rows:
@@ -128,27 +146,16 @@ class Rows(Source):
         if out is None and self.n_rows * widest <= _SMALL_CELLS:
             with np.errstate(all="ignore"):
                 return self._run(operation, self.read(ALL), None, 0).reshape(shape)
-        if out is None:
-            size = self.n_rows * operation.width * operation.dtype.itemsize
-            memory.require(size, "The result", "Pass out= a memory map, or fewer rows at a time.")
-            out = np.empty(shape, operation.dtype)
-        check_out(out, shape)
-        direct = isinstance(out, np.ndarray) and (out.ndim <= 2 or out.flags.c_contiguous)
-        flat = out.reshape(self.n_rows, operation.width) if direct else None
-
-        def work(blocks: Iterator[Block]) -> None:
-            for place, values, _ in blocks:
-                target = None if flat is None else flat[place]
-                result = self._run(operation, values, target, place.start)
-                if flat is None:
-                    out[place] = result.reshape(len(result), *out.shape[1:])
-
         # A block reads the whole map, so a large map needs more rows to make that worthwhile.
         cached = BLOCK_BYTES // (2 * widest * operation.working.itemsize)
         size = max(1, cached, min(1024, 2 * operation.map.n_outputs, SLAB_BYTES // widest))
-        # Two threads that write one chunk of a stored array would undo each other's rows.
-        self.sweep(work, size if direct else max(size, self._rows_in(SLAB_BYTES, 8)), 1 - direct)
-        return out
+
+        def write(slab: slice, target: Array) -> None:
+            for place, values, _ in self.blocks(slab, size):
+                rows = slice(place.start - slab.start, place.stop - slab.start)
+                self._run(operation, values, target[rows], place.start)
+
+        return fill(out, operation, self.slabs(size), write)
 
     def _run(self, operation: Operation, block: Array, out: Array | None, first_row: int) -> Array:
         try:
