@@ -56,6 +56,19 @@ class Map(ABC):
     def inverse(self, scores: Array, out: Array | None = None) -> Array:
         """Map (n, n_outputs) back to centred rows, (n, d)."""
 
+    @property
+    def rows_at_once(self) -> int | None:
+        """How many rows a block should have, if the map knows better than the source."""
+        return None
+
+    def per_column(self, values: Array) -> Array:
+        """Lay `centre`, `remainder` or `spread` out over the d columns, if it is kept shorter."""
+        return values
+
+    def with_arrays(self, arrays: dict[str, Array]) -> Self:
+        """Return this map with other values for all its `arrays`."""
+        return replace(self, **arrays)  # type: ignore[arg-type]
+
     def arrays(self) -> dict[str, Array]:
         """Return the fields that are arrays, by name."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -71,7 +84,7 @@ class Map(ABC):
             return None
         narrow = {name: array.astype(SINGLE) for name, array in arrays.items()}
         narrow["remainder"] = ((self.centre - narrow["centre"]) + self.remainder).astype(SINGLE)
-        return replace(self, **narrow)  # type: ignore[arg-type]
+        return self.with_arrays(narrow)
 
     @cached_property
     def needs_remainder(self) -> bool:

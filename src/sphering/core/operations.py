@@ -78,16 +78,16 @@ class Operation(ABC):
 
     def centred(self, block: Array) -> Array:
         """Return a centred copy of `block`, in the working type."""
-        rows = combine(np.subtract, block, self.map.centre)
+        rows = combine(np.subtract, block, self.map.per_column(self.map.centre))
         if self.map.needs_remainder:
-            combine(np.subtract, rows, self.map.remainder, rows)
+            combine(np.subtract, rows, self.map.per_column(self.map.remainder), rows)
         return rows
 
     def uncentred(self, rows: Array) -> Array:
         """Add the centre back, in place."""
         if self.map.needs_remainder:
-            combine(np.add, rows, self.map.remainder, rows)
-        return combine(np.add, rows, self.map.centre, rows)
+            combine(np.add, rows, self.map.per_column(self.map.remainder), rows)
+        return combine(np.add, rows, self.map.per_column(self.map.centre), rows)
 
 
 class Transform(Operation):

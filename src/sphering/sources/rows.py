@@ -149,6 +149,7 @@ class Rows(Source):
         # A block reads the whole map, so a large map needs more rows to make that worthwhile.
         cached = BLOCK_BYTES // (2 * widest * operation.working.itemsize)
         size = max(1, cached, min(1024, 2 * operation.map.n_outputs, SLAB_BYTES // widest))
+        size = operation.map.rows_at_once or size
 
         def write(slab: slice, target: Array) -> None:
             for place, values, _ in self.blocks(slab, size):

@@ -1,0 +1,200 @@
+"""Maps that mix only neighbouring cells: block by block, or by a filter."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from sphering.core import cosine, threads
+from sphering.core.maps import REFINED_AMPLIFICATION, Map
+from sphering.core.partition import Partition
+from sphering.core.precision import Array
+
+# This many cells, gathered and multiplied, stay in a core's own cache.
+PIECE_CELLS = 2**16
+
+# Each block of rows reads every tile's matrix. From this many rows on, the products take longer.
+_ROWS_FOR_OWN_MATRICES = 64
+_MOST_CELLS = 2**23
+
+# A filter's response is kept if it has up to this many entries, and made band by band if not.
+_KEPT_RESPONSE = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class LocalMap(Map):
+    """A square map of samples of one shape, which rows hold flattened in C order.
+
+    `centre`, `remainder` and `spread` may describe just one tile or pixel, since they repeat;
+    `per_column` lays them out over the d columns. With y = x − centre − remainder, z = W y. Past
+    `REFINED_AMPLIFICATION`, W (y − W⁻¹ z) is added to z, which changes only its rounding.
+    """
+
+    @abstractmethod
+    def _multiply(self, rows: Array, back: bool, out: Array) -> None:
+        """Write W, or its inverse if `back`, times each row to `out`, which may be `rows`."""
+
+    def forward(self, centred: Array, out: Array | None = None) -> Array:
+        scores = np.empty(centred.shape, self.centre.dtype) if out is None else out
+        self._multiply(centred, False, scores)
+        if self.amplification > REFINED_AMPLIFICATION:
+            missed = centred - self.inverse(scores)
+            self._multiply(missed, False, missed)
+            scores += missed
+        return scores
+
+    def inverse(self, scores: Array, out: Array | None = None) -> Array:
+        rows = np.empty(scores.shape, self.centre.dtype) if out is None else out
+        self._multiply(scores, True, rows)
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class BlockMap(LocalMap):
+    """A block-diagonal map.
+
+    For each region r of the `partition`, let I = `partition.columns(region)`, of shape (g, b).
+    Then for each block t, z[I[t]] = whitening[r][t] @ y[I[t]] and y[I[t]] = coloring[r][t] @
+    z[I[t]]. Every column is in exactly one block.
+
+    Attributes
+    ----------
+    whitening, coloring : tuple of ndarray, each of shape (g, b, b)
+        One stack for each region. Where its tiles share one matrix, the shape is (1, b, b).
+    tile : tuple of int, or None
+        If the tiles share a map, the shape of a whole one; the centre is then that of one tile,
+        repeated from the origin. If not, the centre has shape (d,).
+    """
+
+    kind = "block"
+
+    partition: Partition
+    whitening: tuple[Array, ...]
+    coloring: tuple[Array, ...]
+    tile: tuple[int, ...] | None = None
+
+    @property
+    def n_outputs(self) -> int:
+        return math.prod(self.partition.shape)
+
+    @property
+    def rows_at_once(self) -> int:
+        least = 1 if self.tile else min(_ROWS_FOR_OWN_MATRICES, _MOST_CELLS // self.n_outputs)
+        return max(1, least, 4 * PIECE_CELLS // self.n_outputs)
+
+    def per_column(self, values: Array) -> Array:
+        if self.tile is None:
+            return values
+        laid_out = values.reshape(self.tile)
+        for axis, length in reversed(list(enumerate(self.partition.shape))):
+            laid_out = laid_out.take(np.arange(length) % self.tile[axis], axis)
+        return laid_out.ravel()
+
+    def arrays(self) -> dict[str, Array]:
+        whitening = {f"whitening{r}": stack for r, stack in enumerate(self.whitening)}
+        coloring = {f"coloring{r}": stack for r, stack in enumerate(self.coloring)}
+        return super().arrays() | whitening | coloring
+
+    def with_arrays(self, arrays: dict[str, Array]) -> Self:
+        stacks = {
+            name: tuple(arrays[f"{name}{r}"] for r in range(len(self.whitening)))
+            for name in ("whitening", "coloring")
+        }
+        return replace(self, **stacks, **{name: arrays[name] for name in super().arrays()})  # type: ignore[arg-type]
+
+    def _multiply(self, rows: Array, back: bool, out: Array) -> None:
+        partition = self.partition
+        samples = partition.samples(rows)
+        # Reordered samples are a copy, which can take the results.
+        results = partition.samples(out) if partition.order is None else samples
+        stacks = self.coloring if back else self.whitening
+        for region, matrices in zip(partition.regions, stacks, strict=True):
+            for place, piece in region.pieces(PIECE_CELLS // max(1, len(rows) * region.width)):
+                stack = piece.stack(samples)
+                if len(matrices) == 1:
+                    piece.unstack(stack.reshape(-1, region.width) @ matrices[0].T, results)
+                else:
+                    piece.unstack(stack @ matrices[place].mT, results)
+        if partition.order is not None:
+            out[:, partition.order] = results
+
+
+@dataclass(frozen=True, eq=False)
+class ConvMap(LocalMap):
+    """A filter: z[o, p] = Σᵢ Σ kernel[o, i, δ] y[i, p + δ], with δ counted from its middle.
+
+    Past its edges, y is mirrored with the edge pixel repeated, as by `numpy.pad(y, r,
+    "symmetric")`. Equally, z = IDCT(H · DCT(y)) and y = IDCT(H⁻¹ · DCT(z)), with the type II DCT
+    over the pixel axes, and the c × c matrix H = `response()[:, :, f]` at each frequency f.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        That of one sample, channels included.
+    channel : int or None
+        Which axis of a sample, from 0, holds its c channels. With None, c is 1.
+    kernel : ndarray of shape (c, c, *odd sizes)
+        Even along each pixel axis and symmetric in the channels. H is positive definite at every
+        frequency of every size. `centre`, `remainder` and `spread` have shape (c,).
+    """
+
+    kind = "convolution"
+
+    shape: tuple[int, ...]
+    channel: int | None
+    kernel: Array
+
+    @property
+    def n_outputs(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def pixels(self) -> tuple[int, ...]:
+        """A sample's shape without its channels."""
+        return tuple(length for axis, length in enumerate(self.shape) if axis != self.channel)
+
+    @property
+    def rows_at_once(self) -> int:
+        return max(1, 2 * PIECE_CELLS // self.n_outputs)
+
+    def per_column(self, values: Array) -> Array:
+        before = math.prod(self.shape[: self.channel or 0])
+        return np.tile(values.repeat(self.n_outputs // before // len(values)), before)
+
+    def response(self, back: bool = False, band: slice = slice(None)) -> Array:
+        """Return H, or H⁻¹ if `back`, of shape (c, c, *pixels); a `band` of the first axis."""
+        first, *others = cosine.frequencies(self.pixels)
+        matrices = cosine.response(self.kernel, [first[band], *others])
+        return (cosine.invert(matrices) if back else matrices).astype(self.kernel.dtype, copy=False)
+
+    @cached_property
+    def _kept(self) -> dict[bool, Array]:
+        return {}
+
+    def _bands(self, back: bool) -> Iterator[tuple[slice, Array]]:
+        size = len(self.kernel) * self.n_outputs
+        if size <= _KEPT_RESPONSE:
+            if back not in self._kept:
+                self._kept[back] = self.response(back)
+            yield slice(None), self._kept[back]
+            return
+        height = self.pixels[0]
+        for band in threads.spans(height, max(1, 4 * PIECE_CELLS * height // size)):
+            yield band, self.response(back, band)
+
+    def _multiply(self, rows: Array, back: bool, out: Array) -> None:
+        coefficients = cosine.transform(as_planes(rows, self.shape, self.channel))
+        for band, matrices in self._bands(back):
+            part = coefficients[:, :, band]
+            part[...] = np.einsum("oi...,ni...->no...", matrices, part)
+        as_planes(out, self.shape, self.channel)[...] = cosine.restore(coefficients)
+
+
+def as_planes(rows: Array, shape: tuple[int, ...], channel: int | None) -> Array:
+    """View (n, d) rows, which are samples of this `shape`, as (n, c, *pixels)."""
+    samples = rows.reshape(len(rows), *shape)
+    return samples[:, None] if channel is None else np.moveaxis(samples, channel + 1, 1)
