@@ -1,6 +1,7 @@
 """The command line, from the start of its process to a file of scores."""
 
 import atexit
+import compileall
 import json
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 from sklearn import datasets
 
+import sphering
 from benchmarks.data import synthetic, true_variances, whiteness_error
 from benchmarks.harness import Contest, case
 
@@ -56,6 +58,8 @@ def python(*arguments):
 
 def to_scores(table, k, decimals=None):
     """Compare the ways from `table`, saved as CSV, to k whitened scores in another."""
+    # Installing compiles a package, as it did the peer's. A checkout may not have been.
+    compileall.compile_dir(Path(sphering.__file__).parent, quiet=1)
     folder = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, folder)
     source, target = folder / "data.csv", folder / "scores.csv"

@@ -1,10 +1,14 @@
 """The command line: thin commands over `sphering.model` and `sphering.files`."""
 
 import gc
+import os
 import signal
 import sys
 from types import FrameType
 from typing import NoReturn
+
+_OBJECTS_PER_COLLECTION = 50_000
+"""More than the modules that a command imports as it runs will make."""
 
 
 def main() -> NoReturn:
@@ -12,13 +16,18 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
+    # Idle OpenBLAS threads spin for 2²⁶ cycles by default, on the cores that Polars needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Imports take most of a small job's time, and make many objects but no garbage.
     gc.disable()
     from sphering.cli.app import run
 
     gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     gc.enable()
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:

@@ -135,13 +135,12 @@ class Summary:
         from rich.table import Table as Columns
         from rich.text import Text
 
-        console = Console(file=file)
+        console = Console(file=file, markup=False, emoji=False, highlight=False)
         lines = Columns.grid(padding=(0, 2))
         lines.add_column(style="bold", no_wrap=True)
         lines.add_column(overflow="fold")
         for heading, words in self._lines:
-            # As `Text`, a name in square brackets is not taken for markup.
-            lines.add_row(heading, Text(printable(words)))
+            lines.add_row(heading, printable(words))
         with console.capture() as capture:
             console.print(lines)
             if self._spectrum is not None and len(self._spectrum.variances):
@@ -150,8 +149,8 @@ class Summary:
                 for column in scree.columns[:-1]:
                     column.justify = "right"
                 for *figures, bar in _scree(self._spectrum, console.options.ascii_only):
-                    scree.add_row(*map(Text, figures), Text(bar, "cyan"))
-                console.print("", scree, emoji=False)
+                    scree.add_row(*figures, Text(bar, "cyan"))
+                console.print("", scree)
         return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())
 
 

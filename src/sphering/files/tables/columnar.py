@@ -25,7 +25,7 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
         height = source.select(pl.len()).collect().item()
     if not schema:
         raise TableError("The table has no columns.")
-    step = max(_FEWEST_ROWS, 4 * limits.BLOCK_BYTES // 8 // len(schema))
+    step = max(_FEWEST_ROWS, limits.BLOCK_BYTES // 4 // len(schema))
 
     def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
         for start in range(0, height, step):

@@ -51,7 +51,7 @@ class TextFile:
                     "If this is a table, save it as Parquet or .npy."
                 )
             if end:
-                yield _with_line_feeds(b"".join((rest, memoryview(piece)[:end])))
+                yield _with_line_feeds(rest + piece[:end])
                 rest = piece[end:]
             else:
                 rest += piece
@@ -78,18 +78,22 @@ class TextFile:
     def _pieces(self) -> Iterator[bytes]:
         """Yield raw bytes: a small piece, large ones, a small one, and an empty one to finish."""
         with open_bytes(self.path) as file, damaged("gzipped text", *GZIP_ERRORS):
-            # Reading on to a line's end keeps a character's bytes together for the detector.
-            piece = file.read(EDGE_BYTES) + file.readline(EDGE_BYTES)
+            piece = _read_lines(file, EDGE_BYTES)
             while True:
-                following = file.read(limits.BLOCK_BYTES)
+                following = _read_lines(file, limits.BLOCK_BYTES)
                 if len(following) <= EDGE_BYTES:
                     piece += following
                     break
                 yield piece
-                piece = following + file.readline(EDGE_BYTES)
+                piece = following
             cut = piece.rfind(b"\n", EDGE_BYTES, -EDGE_BYTES) + 1
             yield from filter(None, (piece[:cut], piece[cut:]))
         yield b""
+
+
+def _read_lines(file: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
+    # Reading on to a line's end keeps a character's bytes together for the detector.
+    return file.read(size) + file.readline(EDGE_BYTES)
 
 
 def _is_ascii(raw: bytes) -> bool:

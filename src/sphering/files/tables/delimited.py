@@ -22,6 +22,9 @@ _FEWEST_SAMPLE_LINES = 12
 _FEWEST_FRAME_ROWS = 64
 """Polars spends as long on setting up a column as Python does on about this many cells."""
 
+_IRREGULAR_BYTES = 1 << 20
+"""Python takes 50 bytes for a cell, so a chunk that Polars refuses is tried in such pieces."""
+
 _MOST_PADDING = 20
 """Short lines are padded, but not to many times their size, which would take time squared."""
 
@@ -67,21 +70,24 @@ def _blocks(
 ) -> Iterator[Cells]:
     """Yield the rows from line `first` on, counted from 0."""
     line, unfinished = 0, b""
-    for chunk in file.chunks():
+    for chunk in map(dialect.prepare, file.chunks()):
         if line < first:
             skipped = min(first - line, chunk.count(b"\n"))
             chunk, line = _after(chunk, skipped), line + skipped
-        chunk = unfinished + dialect.prepare(chunk)
-        known = hints()
-        cells = _parse_regular(chunk, dialect, known, line)
-        if cells is not None:
-            line, unfinished = line + len(cells), b""
-            yield cells
-            continue
-        rows, starts = dialect.split(chunk)
-        yield from _fitted(rows, line + 1 + np.array(starts[:-1], np.intp), known)
-        line, unfinished = line + starts[-1], _after(chunk, starts[-1])
-        if len(unfinished) > limits.MAX_LINE_BYTES:
+        start, size = 0, len(chunk)
+        while start < len(chunk) and len(unfinished) <= limits.MAX_LINE_BYTES:
+            stop = chunk.find(b"\n", start + max(size, len(unfinished))) + 1 or len(chunk)
+            piece, known = unfinished + chunk[start:stop], hints()
+            if (cells := _parse_regular(piece, dialect, known, line)) is not None:
+                line, unfinished, start = line + len(cells), b"", stop
+                yield cells
+            elif size > _IRREGULAR_BYTES:
+                size = _IRREGULAR_BYTES
+            else:
+                rows, starts = dialect.split(piece)
+                yield from _fitted(rows, line + 1 + np.array(starts[:-1], np.intp), known)
+                line, unfinished, start = line + starts[-1], _after(piece, starts[-1]), stop
+        if start < len(chunk):
             break
     if unfinished:
         raise TableError(
@@ -119,20 +125,23 @@ def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, line: int) -> C
     if quote and f"{dialect.separator} {quote}".encode() in chunk:
         return None  # Polars takes a quotation mark after padding for part of the cell.
 
+    # Polars takes the width from the first line, and may take one that starts with x for zlib.
+    separator, first = dialect.separator.encode(), chunk[: chunk.index(b"\n")]
+    is_safe = first.count(separator) == width - 1 and first[:1] not in b"x" and not quote
+    lead = b"" if is_safe else separator * (width - 1) + b"\n"
     # Told of decimal commas, Polars would still read 1.234 as a decimal.
     comma = bool(hints.comma.any()) and dialect.separator != "," and b"." not in chunk
     typed = hints.tidy & (hints.comma if comma else hints.point)
     for numeric in (typed, np.zeros(width, bool)) if typed.any() else (typed,):
         try:
             frame = pl.read_csv(
-                # Polars takes the width, and whether the bytes are compressed, from the first line.
-                (dialect.separator * (width - 1) + "\n").encode() + chunk,
+                lead + chunk,
                 has_header=False,
                 separator=dialect.separator,
                 quote_char=quote,
                 schema={str(j): pl.Float64 if numeric[j] else pl.String for j in range(width)},
                 decimal_comma=comma,
-            )[1:]
+            )[bool(lead) :]
         except pl.exceptions.PolarsError:
             continue
         if len(frame) != lines:

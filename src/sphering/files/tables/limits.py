@@ -15,7 +15,7 @@ MAX_WORKBOOK_BYTES = 1 << 30
 MAX_SHEET_CELLS = 50_000_000
 """In the rectangle that holds a sheet's cells, all of which the workbook parser allocates."""
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 """Text or numbers handled at once: enough for every thread, and far more than a call's cost."""
 
 KEPT_BYTES = 384 << 20
