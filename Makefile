@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := dask,numba
+EXTRAS := dask,faiss,numba,onnx,torch
 
 .PHONY: demo test lint bench
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sphering
-from sphering.sources import frames, rows
+from sphering.sources import device_rows, devices, frames, rows
 from tests.contract.kinds import KINDS, to_numpy
 
 EXACT_SOLVERS = ["auto", "covariance_eigh", "gram", "arpack", "full"]
@@ -15,6 +15,7 @@ ROUTES += [
     for kind in KINDS
     if kind != "array"
     for solver in ("auto", "arpack", "full")
+    if solver == "auto" or kind not in ("torch", "strict device")  # They share another's passes.
 ]
 
 
@@ -50,6 +51,8 @@ def route(request, tmp_path, monkeypatch):
         monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
         monkeypatch.setattr(rows, "BLOCK_BYTES", 2**14)
         monkeypatch.setattr(frames, "SLAB_BYTES", 2**12)
+        monkeypatch.setattr(device_rows, "BLOCK_BYTES", 2**17)
+        monkeypatch.setattr(devices, "LARGE_MATRIX", 0)
     return Route(kind, solver, tmp_path)
 
 

@@ -1,11 +1,15 @@
 """Every kind of input, as a function from a NumPy array to the same data of that kind."""
 
+import array_api_strict
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import torch
 
 import sphering
+from sphering.sources.device_rows import DeviceRows
+from sphering.sources.devices import device_of
 
 
 def named(X):
@@ -26,6 +30,17 @@ def memory_map(X, folder):
     return np.load(path, mmap_mode="r")
 
 
+def torch_device(X, folder):
+    """A CPU tensor, sent down the path of one on a GPU."""
+    tensor = torch.from_numpy(X.copy())
+    return DeviceRows(tensor, device_of(tensor))
+
+
+def strict_device(X, folder):
+    """An array that allows only the standard's calls, and no mixing with the host's arrays."""
+    return array_api_strict.asarray(X, device=array_api_strict.Device("device1"))
+
+
 # Each takes the array and an empty folder.
 KINDS = {
     "array": lambda X, folder: X,
@@ -36,9 +51,14 @@ KINDS = {
     "polars": lambda X, folder: pl.DataFrame(named(X)),
     "arrow": lambda X, folder: pa.table(named(X)),
     "batches": lambda X, folder: sphering.Batches(lambda: np.array_split(X, 3)),
+    "torch": lambda X, folder: torch.from_numpy(X.copy()),
+    "torch device": torch_device,
+    "strict device": strict_device,
 }
 
 
 def to_numpy(result):
     """Return what a transform gave as an array."""
+    if isinstance(result, type(array_api_strict.asarray(0))):
+        return np.from_dlpack(result)
     return np.asarray(result)

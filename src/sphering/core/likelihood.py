@@ -31,6 +31,8 @@ def precision(spectrum: Spectrum) -> Array:
 class LogDensity(Operation):
     """Rows to their log-likelihoods."""
 
+    portable = True
+
     def __init__(self, spectrum: Spectrum) -> None:
         units, (count, width), rest = spectrum.units, spectrum.axes.shape, _rest(spectrum)
         whitening = LowRankMap(
@@ -40,11 +42,11 @@ class LogDensity(Operation):
         super().__init__(whitening, (), DOUBLE, DOUBLE)
         log_determinant = np.log(spectrum.stand_ins).sum() + 2 * np.log(units.scale).sum()
         log_determinant += (width - count) * np.log(rest or 1)
-        self.peak = -(width * np.log(2 * np.pi) + log_determinant) / 2
+        self.peak = -float(width * np.log(2 * np.pi) + log_determinant) / 2
 
     def compute(self, block: Array, out: Array | None) -> Array:
         white = self.map.forward(self.centred(block))
-        return self.peak - np.vecdot(white, white)[:, None] / 2
+        return self.peak - self.xp.vecdot(white, white)[:, None] / 2
 
 
 def _rest(spectrum: Spectrum) -> float:

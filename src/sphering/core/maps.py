@@ -1,6 +1,7 @@
 """Fitted linear maps. Each holds both directions, which were built together."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -21,6 +22,11 @@ _SINGLE_RANGE = 2.0**60
 REFINED_AMPLIFICATION = 4096
 
 
+def times(left: Array, right: Array, out: Array | None) -> Array:
+    """Return `left @ right`: in `out` if that is given, and else for any library's arrays."""
+    return left @ right if out is None else np.matmul(left, right, out=out)
+
+
 @dataclass(frozen=True, eq=False)
 class Map(ABC):
     """z = forward(x − centre − remainder), and the way back.
@@ -36,6 +42,10 @@ class Map(ABC):
     """
 
     kind: ClassVar[str]
+
+    # Whether both directions, with no `out`, use nothing but the array API: a `converted` copy
+    # then runs on any library's tensors.
+    portable: ClassVar[bool] = False
 
     centre: Array
     remainder: Array
@@ -74,6 +84,12 @@ class Map(ABC):
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
+    def converted(self, convert: Callable[[Array], Any]) -> Self:
+        """Return a `portable` map with each of its arrays converted, such as to a tensor."""
+        other = self.with_arrays({name: convert(array) for name, array in self.arrays().items()})
+        other.__dict__["needs_remainder"] = self.needs_remainder
+        return other
+
     @cached_property
     def single(self) -> Self | None:
         """This map in float32, or None if that would cost accuracy."""
@@ -102,22 +118,23 @@ class DenseMap(Map):
     """z = W y and y = C z, with `whitening` W of shape (k, d) and `coloring` C of shape (d, k)."""
 
     kind = "dense"
+    portable = True
 
     whitening: Array
     coloring: Array
 
     @property
     def n_outputs(self) -> int:
-        return len(self.whitening)
+        return self.whitening.shape[0]
 
     def forward(self, centred: Array, out: Array | None = None) -> Array:
-        scores = np.matmul(centred, self.whitening.T, out=out)
+        scores = times(centred, self.whitening.T, out)
         if self.amplification > REFINED_AMPLIFICATION and self.keeps_shape:
             scores += (centred - self.inverse(scores)) @ self.whitening.T
         return scores
 
     def inverse(self, scores: Array, out: Array | None = None) -> Array:
-        return np.matmul(scores, self.coloring.T, out=out)
+        return times(scores, self.coloring.T, out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +146,7 @@ class LowRankMap(Map):
     """
 
     kind = "low_rank"
+    portable = True
 
     scale: Array
     axes: Array
@@ -137,25 +155,29 @@ class LowRankMap(Map):
 
     @property
     def n_outputs(self) -> int:
-        return self.axes.shape[1] if self.keeps_shape else len(self.axes)
+        return self.axes.shape[1 if self.keeps_shape else 0]
 
     @cached_property
     def is_scaled(self) -> bool:
-        """Whether dividing by `scale` changes anything."""
-        return bool((self.scale != 1).any())
+        """Whether dividing by `scale` changes anything. A tensor's values are not looked at."""
+        return not isinstance(self.scale, np.ndarray) or bool((self.scale != 1).any())
 
     def forward(self, centred: Array, out: Array | None = None) -> Array:
         rows = centred / self.scale if self.is_scaled else centred
         if self.keeps_shape:
             return self._stretch(rows, self.gains, self.rest, out)
-        return np.multiply(rows @ self.axes.T, self.gains, out=out)
+        scores = times(rows, self.axes.T, out)
+        scores *= self.gains
+        return scores
 
     def inverse(self, scores: Array, out: Array | None = None) -> Array:
         if self.keeps_shape:
             rows = self._stretch(scores, 1 / self.gains, self.rest and 1 / self.rest, out)
         else:
-            rows = np.matmul(scores / self.gains, self.axes, out=out)
-        return np.multiply(rows, self.scale, out=rows) if self.is_scaled else rows
+            rows = times(scores / self.gains, self.axes, out)
+        if self.is_scaled:
+            rows *= self.scale
+        return rows
 
     def matrices(self) -> tuple[Array, Array]:
         """Return W and C of a map that does not rotate back; they are as large as the axes."""
@@ -169,8 +191,8 @@ class LowRankMap(Map):
     def _stretch(self, rows: Array, gains: Array, rest: float, out: Array | None) -> Array:
         along = (rows @ self.axes.T) * (gains - rest)
         if not rest:
-            return np.matmul(along, self.axes, out=out)
+            return times(along, self.axes, out)
         outside = rows * rest  # Taken first, since `out` may be `rows`.
-        stretched = np.matmul(along, self.axes, out=out)
+        stretched = times(along, self.axes, out)
         stretched += outside
         return stretched

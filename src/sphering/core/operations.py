@@ -1,7 +1,10 @@
 """What a map does to one block of rows: there, back, there and back, and the loss."""
 
+import copy
 import math
+import operator
 from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,9 +15,13 @@ from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
 _JOINED_ROWS = 64
 _SHORT_ROW = 128
 
+_OPERATORS: dict[np.ufunc, Any] = {np.add: operator.add, np.subtract: operator.sub}
+
 
 def combine(operation: np.ufunc, block: Array, row: Array, out: Array | None = None) -> Array:
     """Return `operation(block, row)` in the type of `row`, quickly whatever the block's layout."""
+    if not isinstance(row, np.ndarray):
+        return _OPERATORS[operation](block, row)  # Tensors may be immutable, so `out` goes unused.
     count, width = block.shape
     if count < 8 * _JOINED_ROWS:
         return operation(block, row, out=out, dtype=row.dtype)
@@ -47,9 +54,16 @@ class Operation(ABC):
     FloatingPointError where a result is not finite; the source knows which cell to blame.
     """
 
+    takes_gaps = False  # Whether NaN in a block is a missing cell, and so never to blame.
+
+    # Whether `compute`, with no `out`, uses nothing but the array API, by way of `xp`.
+    portable: ClassVar[bool] = False
+    xp: Any = np
+
     def __init__(self, map: Map, shape: tuple[int, ...], given: DType, dtype: DType) -> None:
         single = output_type(given) == SINGLE and output_type(dtype) == SINGLE
         self.map = (map.single if single else None) or map
+        self.whole_map = map
         self.shape = shape
         self.width = math.prod(shape)
         self.dtype = dtype
@@ -58,6 +72,12 @@ class Operation(ABC):
     @abstractmethod
     def compute(self, block: Array, out: Array | None) -> Array:
         """Return the results in the working type."""
+
+    def on(self, map: Map, xp: Any) -> Self:
+        """Return a copy that computes with the library `xp`, and the `map` converted for it."""
+        moved = copy.copy(self)
+        moved.map, moved.xp, moved.working = map, xp, map.centre.dtype
+        return moved
 
     def __call__(self, block: Array, out: Array | None = None) -> Array:
         if self.dtype == self.working:
@@ -70,7 +90,7 @@ class Operation(ABC):
         if not is_finite(result if self.map.n_outputs else block.astype(DOUBLE)):
             raise FloatingPointError
         if self.dtype.kind != "f":
-            result = _to_integers(result, self.dtype)
+            result = to_integers(result, self.dtype)
         if out is None or result is out:
             return result
         out[...] = result
@@ -80,18 +100,20 @@ class Operation(ABC):
         """Return a centred copy of `block`, in the working type."""
         rows = combine(np.subtract, block, self.map.per_column(self.map.centre))
         if self.map.needs_remainder:
-            combine(np.subtract, rows, self.map.per_column(self.map.remainder), rows)
+            rows = combine(np.subtract, rows, self.map.per_column(self.map.remainder), rows)
         return rows
 
     def uncentred(self, rows: Array) -> Array:
         """Add the centre back, in place."""
         if self.map.needs_remainder:
-            combine(np.add, rows, self.map.per_column(self.map.remainder), rows)
+            rows = combine(np.add, rows, self.map.per_column(self.map.remainder), rows)
         return combine(np.add, rows, self.map.per_column(self.map.centre), rows)
 
 
 class Transform(Operation):
     """Rows to scores."""
+
+    portable = True
 
     def compute(self, block: Array, out: Array | None) -> Array:
         return self.map.forward(self.centred(block), out)
@@ -100,13 +122,17 @@ class Transform(Operation):
 class Restore(Operation):
     """Scores to rows."""
 
+    portable = True
+
     def compute(self, block: Array, out: Array | None) -> Array:
-        scores = block[:, : self.map.n_outputs].astype(self.working, copy=False)
+        scores = self.xp.astype(block[:, : self.map.n_outputs], self.working, copy=False)
         return self.uncentred(self.map.inverse(scores, out))
 
 
 class Reconstruct(Operation):
     """Rows to scores and back."""
+
+    portable = True
 
     def compute(self, block: Array, out: Array | None) -> Array:
         return self.uncentred(self.map.inverse(self.map.forward(self.centred(block)), out))
@@ -115,21 +141,21 @@ class Reconstruct(Operation):
 class Loss(Operation):
     """Rows to their squared distances from their reconstructions."""
 
+    portable = True
+
     def compute(self, block: Array, out: Array | None) -> Array:
         rows = self.centred(block)
         rows -= self.map.inverse(self.map.forward(rows))
-        return np.vecdot(rows, rows)[:, None]
+        return self.xp.vecdot(rows, rows)[:, None]
 
 
-def _to_integers(values: Array, dtype: DType) -> Array:
-    """Round and clip, overwriting `values`."""
-    np.rint(values, out=values)
+def to_integers(values: Array, dtype: DType, xp: Any = np) -> Array:
+    """Round and clip."""
+    values = xp.round(values)
     if dtype.kind == "b":
         return values > 0
     limits = np.iinfo(dtype)
     # The largest 64-bit integers round up, out of range, when they become floats.
     top = limits.max if dtype.itemsize < 8 else math.nextafter(limits.max, 0)
-    integers = np.clip(values, limits.min, top).astype(dtype)
-    if dtype.itemsize == 8:
-        integers[values > top] = limits.max
-    return integers
+    integers = xp.astype(xp.clip(values, float(limits.min), float(top)), getattr(xp, dtype.name))
+    return integers if dtype.itemsize < 8 else xp.where(values > top, limits.max, integers)

@@ -12,6 +12,7 @@ from sphering.core.maps import Map
 from sphering.core.precision import DOUBLE, DType, output_type
 from sphering.model.settings import Settings
 from sphering.sources.base import Source
+from sphering.sources.checks import is_tensor, numpy_type
 
 
 class Sized(NamedTuple):
@@ -74,13 +75,21 @@ class Fitted(ABC):
         source = self.open(X)
         return source.apply(operations.Loss(self.sized(source.layout).map, (), DOUBLE, DOUBLE))
 
+    def _check_scores(self, given: Layout, shape: tuple[int, ...]) -> None:
+        # Scores are often renamed, so names count only if they are ours in another order.
+        names = self.output_names() if given.names else None
+        ours = names if names and set(names) == set(given.names or ()) else None
+        given._replace(shape=shape, names=ours).check(given, "inverse_transform")
+
     def _apply(self, source: Source, operation: operations.Operation, out: Any) -> Any:
+        if out is not None and source.device is None and is_tensor(out):
+            raise TypeError("out is a tensor, and X is not. Pass two tensors, or two arrays.")
         if not self.settings.sample_axis:
             return source.apply(operation, out)
         if out is None:
             return source.apply(operation).swapaxes(0, 1)
-        if not isinstance(out, np.ndarray):
-            raise TypeError("With sample_axis=1, out must be a NumPy array or a memory map.")
+        if not (isinstance(out, np.ndarray) or is_tensor(out)):
+            raise TypeError("With sample_axis=1, out must be an array, a tensor or a memory map.")
         source.apply(operation, out.swapaxes(0, 1) if out.ndim > 1 else out)
         return out
 
@@ -89,13 +98,13 @@ def _result_type(given: DType, dtype: DTypeLike | None, out: Any, kinds: str) ->
     """Return the type that `dtype` and `out` ask for, if they agree and it is one of `kinds`."""
     if out is not None and not hasattr(out, "dtype"):
         raise TypeError(f"out is a {type(out).__name__}. Pass an array.")
-    if dtype is not None and out is not None and np.dtype(dtype) != out.dtype:
+    if dtype is not None and out is not None and numpy_type(dtype) != numpy_type(out.dtype):
         raise ValueError(
-            f"dtype is {np.dtype(dtype)}, but out has type {out.dtype}. Pass just one."
+            f"dtype is {numpy_type(dtype)}, but out has type {out.dtype}. Pass just one."
         )
     if out is None and dtype is None:
         return output_type(given)
-    result = np.dtype(dtype if out is None else out.dtype)
+    result = numpy_type(dtype if out is None else out.dtype)
     if result.kind not in kinds:
         raise ValueError(f"Results cannot have type {result}. Pass float32 or float64.")
     return result

@@ -4,16 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from sphering.core.layout import Layout
-from sphering.core.linalg import upper_triangle
+from sphering.core.linalg import eigen, upper_triangle
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.core.units import Units
+
+if TYPE_CHECKING:
+    from sphering.sources.devices import Device
 
 Sum = TypeVar("Sum")
 
@@ -25,7 +28,7 @@ class Triangle:
     matrix: Array
 
     def __add__(self, other: "Triangle") -> "Triangle":
-        return Triangle(upper_triangle(np.vstack([self.matrix, other.matrix])))
+        return Triangle(upper_triangle(np.concatenate([self.matrix, other.matrix], axis=-2)))
 
 
 class Source(ABC):
@@ -46,6 +49,8 @@ class Source(ABC):
         The share of the cells that `product` has to multiply.
     read_cost : float
         Seconds that a pass spends fetching one cell, beyond what an array in memory costs.
+    device : Device or None
+        Where the rows live, and their results go, if they are tensors.
     """
 
     layout: Layout
@@ -54,6 +59,11 @@ class Source(ABC):
     rereadable = True
     density = 1.0
     read_cost = 0.0
+    device: "Device | None" = None
+
+    def eigen(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
+        """Decompose a matrix of the rows' products, as `linalg.eigen` does, where the rows are."""
+        return (self.device.eigen if self.device else eigen)(matrix, count)
 
     @abstractmethod
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:

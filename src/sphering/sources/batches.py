@@ -1,6 +1,6 @@
 """Rows that arrive in batches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.sources.base import Partitioned, Source, Sum
+from sphering.sources.checks import is_tensor
 from sphering.sources.tally import Tally
 
 _OWNER = "the first batch's layout"
@@ -24,9 +25,10 @@ class Batches:
     Parameters
     ----------
     batches : iterable or function
-        Each batch is an array, a frame or a sparse matrix, with the same columns. A list, or a
-        function that starts the batches afresh at each call, can be read again, which
-        `fit_transform` and the repair of near-collinear columns need. A generator is read once.
+        Each batch is an array, a tensor, a frame or a sparse matrix, with the same columns; of a
+        data loader's [x] or [x, y], it is x. A list, or a function that starts the batches afresh
+        at each call, can be read again, which `fit_transform` and the repair of near-collinear
+        columns need. A generator is read once.
 
     Examples
     --------
@@ -46,7 +48,27 @@ class Batches:
         self.rereadable = not isinstance(batches, Iterator)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._batches if isinstance(self._batches, Iterable) else self._batches())
+        batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
+        return map(_inputs, batches)
+
+
+def _inputs(batch: Any) -> Any:
+    """Return the x of a data loader's [x], [x, y] or [x, y, ...]; any other batch as it is."""
+    if isinstance(batch, Mapping):
+        raise TypeError(
+            f"A batch is a mapping with the keys {list(batch)}. Pick the one that holds the rows: "
+            "Batches(lambda: (batch[key] for batch in loader))."
+        )
+    if not (isinstance(batch, list | tuple) and batch):
+        return batch
+    first = batch[0]
+    if is_tensor(first) and len(batch) <= 2:
+        return first
+    # Items of one shape are a list of samples.
+    labelled = getattr(first, "ndim", 0) > 1 and any(
+        getattr(item, "shape", ())[1:] != first.shape[1:] for item in batch[1:3]
+    )
+    return first if labelled else batch
 
 
 class Stream(Partitioned):
@@ -54,6 +76,7 @@ class Stream(Partitioned):
 
     n_rows = None
     read_cost = 5e-9
+    same_columns = True  # Whoever clears this checks each batch in the passes that they fold.
 
     def __init__(
         self, batches: Batches, open_batch: Callable[[Any], Source], weights: Array | None
@@ -66,7 +89,7 @@ class Stream(Partitioned):
         for first in rest:
             with _blaming(0, 0):
                 part = open_batch(first)
-            self.layout, self.density = part.layout, part.density
+            self.layout, self.density, self.device = part.layout, part.density, part.device
             self._started: Iterator[Any] | None = chain([first], rest)
             return
         raise ValueError(f"There is no batch: the stream is empty, or was already read. {_FIX}")
@@ -74,21 +97,25 @@ class Stream(Partitioned):
     def fold(self, one_pass: Callable[[Source], Sum]) -> Sum:
         total: Any = None
 
-        def add(part: Source, _: slice) -> None:
+        def add(part: Source) -> None:
             nonlocal total
             total = one_pass(part) if total is None else total + one_pass(part)
 
-        self._visit(add)
+        self._collect(add)
         return total
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
-        tally = Tally(self.layout, precise=precise or not self.rereadable, diagonal=diagonal)
+        precise = precise or not self.rereadable
+        return self.gather(Tally(self.layout, precise=precise, diagonal=diagonal))
 
-        def add(part: Source, _: slice) -> None:
+    def gather(self, tally: Tally) -> Moments:
+        """Add every batch to `tally`, and return its moments."""
+
+        def add(part: Source) -> None:
             nonlocal tally
             tally = tally.add(part, _OWNER)
 
-        self._visit(add)
+        self._collect(add)
         return tally.moments()
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
@@ -104,15 +131,27 @@ class Stream(Partitioned):
                     "for each row of the batches."
                 )
             else:
+                result = part.device.get(result) if part.device and not is_tensor(out) else result
                 out[place] = result.reshape(len(result), *out.shape[1:])
 
         with progress.Work("Writing"):
             rows = self._visit(write)
         if out is None:
-            return np.concatenate(results)
+            return (self.device.xp if self.device else np).concat(results)
         if rows != out.shape[0]:
             raise ValueError(f"out has {out.shape[0]} rows. Pass one with the batches' {rows}.")
         return out
+
+    def _collect(self, add: Callable[[Source], None]) -> None:
+        """Make one pass, in which batches on a device may be joined."""
+        if self.device is None:
+            self._visit(lambda part, _: add(part))
+            return
+        from sphering.sources.device_rows import Pile
+
+        pile = Pile(add)
+        self._visit(lambda part, _: pile.add(part))
+        pile.flush()
 
     def _visit(self, visit: Callable[[Source, slice], None]) -> int:
         """Make one pass, and return the number of rows."""
@@ -122,7 +161,8 @@ class Stream(Partitioned):
             for index, batch in enumerate(batches):
                 with _blaming(index, rows):
                     part = self._open(batch)
-                    self.layout.check(part.layout, _OWNER)
+                    if self.same_columns:
+                        self.layout.check(part.layout, _OWNER)
                     if part.n_rows is None:
                         raise ValueError("A batch must know its length. Pass arrays or frames.")
                     place = slice(rows, rows + part.n_rows)

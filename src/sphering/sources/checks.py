@@ -1,11 +1,39 @@
 """Refusals that every kind of input shares."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
 from sphering.core.layout import Layout
 from sphering.core.precision import DOUBLE, Array, DType
+
+
+def is_tensor(data: Any) -> bool:
+    """Tell whether `data` is PyTorch's, CuPy's, JAX's or another array API library's array."""
+    if isinstance(data, np.ndarray):
+        return False
+    if hasattr(type(data), "__array_namespace__") and hasattr(type(data), "__dlpack__"):
+        return True
+    classes = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
+    return any(isinstance(data, getattr(sys.modules.get(home), name, ())) for home, name in classes)
+
+
+def type_name(dtype: Any) -> str:
+    """Return the name of any library's type, such as "float32" for `torch.float32`."""
+    return str(dtype).rpartition(".")[2]
+
+
+def numpy_type(dtype: Any) -> DType:
+    """Return NumPy's counterpart of any library's type."""
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        if type_name(dtype) not in np.sctypeDict:
+            raise ValueError(
+                f"Results cannot have type {dtype}. Pass float32 or float64."
+            ) from None
+        return np.dtype(type_name(dtype))
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
@@ -41,9 +69,9 @@ def check_type(dtype: DType) -> None:
     )
 
 
-def check_finite(block: Array, layout: Layout, first_row: int) -> None:
-    """Refuse the first cell of `block` that is NaN or infinite."""
-    bad = ~np.isfinite(block)
+def check_finite(block: Array, layout: Layout, first_row: int, *, gaps: bool = False) -> None:
+    """Refuse the first cell of `block` that is infinite or, unless `gaps` are allowed, NaN."""
+    bad = np.isinf(block) if gaps else ~np.isfinite(block)
     if bad.any():
         row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
         raise cell_error(block[row, column], first_row + row, layout.label(column))
@@ -53,8 +81,8 @@ def cell_error(value: float, row: int, column: str) -> ValueError:
     """Describe a cell that is not finite."""
     if np.isnan(value):
         return ValueError(
-            f"X contains NaN (a missing value) at row {row}, {column}. Drop that row or fill the "
-            "cell."
+            f"X contains NaN (a missing value) at row {row}, {column}. Fill the cell, or fit with "
+            "missing='drop' to use whole rows only, or with missing='impute' to estimate it."
         )
     return ValueError(
         f"X contains infinity ({value}) at row {row}, {column}. Drop that row or correct the cell."
@@ -73,6 +101,10 @@ def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
     """Return one finite weight, not negative, for each row; None for none."""
     if sample_weight is None:
         return None
+    if is_tensor(sample_weight):
+        from sphering.sources.tensors import host_vector
+
+        sample_weight = host_vector(sample_weight)
     weights = np.asarray(sample_weight, dtype=DOUBLE)
     if weights.ndim == 0 and n_rows is not None:
         weights = np.broadcast_to(weights, n_rows)

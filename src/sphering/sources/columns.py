@@ -42,6 +42,19 @@ class Columns:
 
     def gram(self, dtype: DType = DOUBLE) -> Array:
         """Return Y Yᵀ, from products in `dtype`."""
+        return self._deflate(self._deflate(self._raw_gram(dtype)).T) / self.units.divisor
+
+    def combine(self, left: Array, out: Array) -> None:
+        """Write `left` @ Y to `out`."""
+        self._raw_combine(self._inflate(left), out)
+
+    def products(self, left: Array) -> Array:
+        """With Z = `left` @ Y, return [Z Yᵀ, Z Zᵀ]."""
+        total = self._raw_products(self._inflate(left))
+        cross = self._deflate(total[:, : self.units.rows].T).T / np.sqrt(self.units.divisor)
+        return np.hstack([cross, total[:, self.units.rows :]])
+
+    def _raw_gram(self, dtype: DType) -> Array:
         rows = self.units.rows
 
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
@@ -52,33 +65,24 @@ class Columns:
 
         # Each block adds an n × n matrix to the total, which takes as long as 150 columns do.
         step = max(rows, 2 * SLAB_BYTES // (rows * dtype.itemsize))
-        total = reduce(iadd, self._sweep(work, step, dtype, 1 if rows > OWN_SUMS_WIDTH else None))
-        return self._deflate(self._deflate(total).T) / self.units.divisor
+        return reduce(iadd, self._sweep(work, step, dtype, 1 if rows > OWN_SUMS_WIDTH else None))
 
-    def combine(self, left: Array, out: Array) -> None:
-        """Write `left` @ Y to `out`."""
-        inflated = self._inflate(left)
-
+    def _raw_combine(self, inflated: Array, out: Array) -> None:
         def work(blocks: Iterator[tuple[slice, Array]]) -> None:
             for place, block in blocks:
                 np.matmul(inflated, block, out=out[:, place])
 
-        self._sweep(work, self._step(len(left)), DOUBLE)
+        self._sweep(work, self._step(len(inflated)), DOUBLE)
 
-    def products(self, left: Array) -> Array:
-        """With Z = `left` @ Y, return [Z Yᵀ, Z Zᵀ]."""
-        inflated = self._inflate(left)
-
+    def _raw_products(self, inflated: Array) -> Array:
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
-            total = np.zeros((len(left), self.units.rows + len(left)))
+            total = np.zeros((len(inflated), self.units.rows + len(inflated)))
             for _, block in blocks:
                 mixed = inflated @ block
                 total += np.hstack([mixed @ block.T, mixed @ mixed.T])
             return total
 
-        total = reduce(iadd, self._sweep(work, self._step(len(left)), DOUBLE))
-        cross = self._deflate(total[:, : self.units.rows].T).T / np.sqrt(self.units.divisor)
-        return np.hstack([cross, total[:, self.units.rows :]])
+        return reduce(iadd, self._sweep(work, self._step(len(inflated)), DOUBLE))
 
     def _step(self, count: int) -> int:
         cached = BLOCK_BYTES // (8 * self.units.rows)
@@ -125,3 +129,14 @@ class Columns:
             along = left @ self._mirror[:-1] / self._mirror[-1]
             left = np.hstack([left, np.zeros((len(left), 1))]) - np.outer(along, self._mirror)
         return left / np.sqrt(self.units.divisor)
+
+
+def columns_of(source: Rows, units: Units, center: bool) -> Columns:
+    """Return the columns of `source`, to be multiplied where it lives."""
+    if source.device is not None:
+        from sphering.sources.device_columns import DeviceColumns
+        from sphering.sources.device_rows import DeviceRows
+
+        if isinstance(source, DeviceRows):
+            return DeviceColumns(source, units, center)
+    return Columns(source, units, center)

@@ -128,11 +128,13 @@ class Rows(Source):
         else:
             shift = units.centre.astype(dtype)
             remainder = (units.centre - shift) + units.remainder
-        narrow = axes.astype(dtype)
+        return self._product(shift, remainder, axes.astype(dtype), back)
+
+    def _product(self, shift: Array | None, remainder: Array, axes: Array, back: bool) -> Array:
         # Each block adds an (m, d) matrix to the total, so it needs several times m rows.
-        size = max(self._rows_in(BLOCK_BYTES, dtype.itemsize), min(8 * len(axes), 1024))
-        size = min(size, self._rows_in(4 * SLAB_BYTES, dtype.itemsize))
-        parts = self.sweep(lambda run: kernels.product(run, shift, remainder, narrow, back), size)
+        size = max(self._rows_in(BLOCK_BYTES, axes.itemsize), min(8 * len(axes), 1024))
+        size = min(size, self._rows_in(4 * SLAB_BYTES, axes.itemsize))
+        parts = self.sweep(lambda run: kernels.product(run, shift, remainder, axes, back), size)
         return reduce(iadd, parts)
 
     def triangle(self, units: Units) -> Triangle:
@@ -162,8 +164,8 @@ class Rows(Source):
         try:
             return operation(block, out)
         except FloatingPointError:
-            check_finite(block, self.layout, first_row)
-            row = first_row + int(np.abs(block).max(axis=1).argmax())
+            check_finite(block, self.layout, first_row, gaps=operation.takes_gaps)
+            row = first_row + int(np.nanargmax(np.abs(block))) // block.shape[1]
             fix = "Rescale X" if operation.dtype == DOUBLE else "Pass float64 data"
             raise ValueError(
                 f"The result for row {row} overflows {operation.dtype}. {fix}, or correct that row."
