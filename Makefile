@@ -5,8 +5,14 @@ EXTRAS := dask,faiss,numba,onnx,torch
 
 .PHONY: demo test lint bench
 
+demo: DEMO := build/demo
 demo: .venv/.base
-	$(BIN)/python examples/iris.py
+	mkdir -p $(DEMO)
+	$(BIN)/python examples/iris_csv.py $(DEMO)/iris.csv
+	$(BIN)/sphering pca $(DEMO)/iris.csv -k 2 --whiten -o $(DEMO)/scores.csv --model $(DEMO)/iris.npz
+	$(BIN)/sphering check $(DEMO)/scores.csv
+	$(BIN)/sphering inverse $(DEMO)/iris.npz $(DEMO)/scores.csv -o $(DEMO)/restored.csv
+	head -n 3 $(DEMO)/iris.csv $(DEMO)/scores.csv $(DEMO)/restored.csv
 
 test: .venv/.test
 	$(BIN)/pytest -q -n auto

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sphering.cli.failures import CommandError
-from sphering.cli.progress import counted, counting
 from sphering.core.precision import Array
+from sphering.core.progress import Work, one_pass
 from sphering.files.tables import Batch, ReadOptions, Table, TableError, open_table, write_table
 from sphering.sources import as_source
 from sphering.sources.base import Source
@@ -24,7 +24,7 @@ def read(data: str, options: ReadOptions) -> Iterator[Table]:
     """Open the table at `data`. An error in it names the file."""
     with ExitStack() as stack:
         try:
-            with counting("Reading") as advance:
+            with Work("Reading"), one_pass(None) as advance:
                 table = stack.enter_context(open_table(data, options, advance))
         except TableError as error:
             raise CommandError(f"{shown(data, 'input')}: {error}") from error
@@ -71,6 +71,7 @@ def write_mapped(
     """
 
     def mapped(batch: Batch) -> Batch:
+        advance(len(batch.values))
         if batch.complete.all():
             return replace(batch, values=function(batch.values).reshape(-1, len(names)))
         dtype = np.result_type(batch.values, np.float32)
@@ -81,10 +82,9 @@ def write_mapped(
 
     if not names:
         raise CommandError("No component is kept, so there is nothing to write. Raise -k.")
-    with counting("Writing", table.n_rows) as advance:
-        batches = map(mapped, counted(table.batches(), advance))
+    with Work("Writing"), one_pass(table.n_rows) as advance:
         try:
-            write_table(output, batches, names, table.n_rows, **form)
+            write_table(output, map(mapped, table.batches()), names, table.n_rows, **form)
         except OSError as error:
             error.filename = error.filename or shown(output, "output")
             raise

@@ -99,6 +99,7 @@ def _fit_table(
         origin = Origin.of_table(table, reading.features_in_rows)
         summary.add_table(data, table)
         summary.add_model(model)
+        summary.add_scree(model.spectrum)
         if settings.method:
             gap = whiteness(complete_rows(table, model.transform), model.spectrum.rank)
             summary.add("White", f"to within {gap:.2g}", whiteness=gap)

@@ -65,4 +65,5 @@ def info(model_path: ModelFile, as_json: Json = False) -> None:
     summary = Summary()
     summary.add_origin(model_path, origin)
     summary.add_model(model)
+    summary.add_scree(model.spectrum)
     summary.show(as_json)

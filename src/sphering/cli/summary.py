@@ -93,8 +93,7 @@ class Summary:
         self.add("Loss", loss if error else "none", rms_error=error)
 
     def add_spectrum(self, spectrum: Spectrum) -> None:
-        """Give the variance of each component."""
-        self._spectrum = spectrum
+        """Give programs the variance of each component."""
         self.facts |= {
             "n_samples": spectrum.units.rows,
             "rank": spectrum.rank,
@@ -102,6 +101,10 @@ class Summary:
             "explained_variance": spectrum.variances.tolist(),
             "explained_variance_ratio": spectrum.ratios.tolist(),
         }
+
+    def add_scree(self, spectrum: Spectrum) -> None:
+        """Show the leading variances, each with a bar."""
+        self._spectrum = spectrum
 
     def add_origin(self, path: Path, origin: Origin) -> None:
         """Name a model file, and the columns that it was fitted on."""
