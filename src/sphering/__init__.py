@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sphering.core.moments import Moments as Moments
+    from sphering.diagnostics.choosing import choose_components as choose_components
     from sphering.diagnostics.whiteness import whiteness as whiteness
     from sphering.estimators.loading import load as load
     from sphering.estimators.pca import PCA as PCA
@@ -23,6 +24,7 @@ _HOMES = {
     "Moments": "core.moments",
     "PCA": "estimators.pca",
     "Whitener": "estimators.whitener",
+    "choose_components": "diagnostics.choosing",
     "load": "estimators.loading",
     "moments": "sources",
     "whiteness": "diagnostics.whiteness",

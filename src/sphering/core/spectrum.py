@@ -28,6 +28,8 @@ class Spectrum(NamedTuple):
         The variance outside these axes.
     rank : int
         How many of these variances are not zero.
+    dropped : ndarray or None
+        The variances that make up the residual, if the solver found them all.
     """
 
     variances: Array
@@ -36,6 +38,7 @@ class Spectrum(NamedTuple):
     residual: float
     rank: int
     units: Units
+    dropped: Array | None = None
 
     @property
     def total(self) -> float:
@@ -52,10 +55,20 @@ class Spectrum(NamedTuple):
         """The residual, spread evenly over the directions outside the axes."""
         return self.residual / max(1, self.axes.shape[1] - len(self.axes))
 
+    @property
+    def all_variances(self) -> Array | None:
+        """All d variances, kept or dropped; None if the dropped ones are known only as a sum."""
+        if self.residual and self.dropped is None:
+            return None
+        dropped = self.dropped if self.residual and self.dropped is not None else np.empty(0)
+        found = np.concatenate([self.variances, dropped[dropped > 0]])
+        return np.concatenate([found, np.zeros(self.axes.shape[1] - len(found))])
+
     def leading(self, count: int) -> "Spectrum":
         """Keep the first `count` axes."""
         if count == len(self.variances):
             return self
+        every = self.all_variances
         return Spectrum(
             self.variances[:count],
             self.axes[:count].copy(),  # A view would keep all the others in memory.
@@ -63,11 +76,18 @@ class Spectrum(NamedTuple):
             self.residual + float(self.variances[count:].sum()),
             min(self.rank, count),
             self.units,
+            None if every is None else every[count:],
         )
 
 
 def assemble(
-    variances: Array, axes: Array, units: Units, *, residual: float = 0.0, count: int = 0
+    variances: Array,
+    axes: Array,
+    units: Units,
+    *,
+    residual: float = 0.0,
+    count: int = 0,
+    dropped: Array | None = None,
 ) -> Spectrum:
     """Make a Spectrum of at least `count` axes from a solver's findings, reusing `axes`.
 
@@ -89,8 +109,8 @@ def assemble(
         variances = np.concatenate([variances[:rank], np.zeros(size - rank)])
         _add_null_axes(axes, found, units.live)
         stand_ins = np.concatenate([variances[:rank], _align_null_axes(axes[rank:], units)])
-    _fix_signs(axes, units.layout.grain.tolerance)
-    return Spectrum(variances, axes, stand_ins, residual, rank, units)
+    fix_signs(axes, units.layout.grain.tolerance)
+    return Spectrum(variances, axes, stand_ins, residual, rank, units, dropped)
 
 
 def _clearance(variances: Array, axes: Array, noise: Array) -> Array:
@@ -149,13 +169,13 @@ def _align_null_axes(axes: Array, units: Units) -> Array:
     return stand_ins
 
 
-def _fix_signs(axes: Array, tolerance: float) -> None:
+def fix_signs(axes: Array, tolerance: float) -> None:
     """Make the largest entry of each row positive; among those that tie, the first."""
     if axes.size > _BLOCK_CELLS and len(axes) > 1:
 
         def fix(parts: Iterator[slice]) -> None:
             for part in parts:
-                _fix_signs(axes[part], tolerance)
+                fix_signs(axes[part], tolerance)
 
         threads.share(fix, threads.spans(len(axes), max(1, _BLOCK_CELLS // axes.shape[1])))
         return

@@ -15,8 +15,8 @@ class PCA(SpectralEstimator):
     Parameters
     ----------
     n_components : int, float or str, optional
-        A count, the fraction of the variance to exceed, or a rule's name such as "mle".
-        By default, min(n, d).
+        A count, the fraction of the variance to exceed, or a rule: "parallel", "gavish-donoho",
+        "kaiser", "broken-stick" or "mle". By default, min(n, d).
     whiten : bool, default=False
         Give the scores unit variance.
     scale : bool, default=False
@@ -27,8 +27,9 @@ class PCA(SpectralEstimator):
         Variances have divisor n − ddof.
     sample_axis : {0, 1}, default=0
         With 1, data is taken and returned with its features in rows.
-    missing : {"error"}, default="error"
-        What to do about NaN cells.
+    missing : {"error", "drop", "impute"}, default="error"
+        What to do about NaN cells. "drop" fits the whole rows, and gives the others NaN results.
+        "impute" estimates them by regularised iterative PCA, in new rows too.
     svd_solver : {"auto", "covariance_eigh", "gram", "arpack", "full", "randomized"}
         "auto" picks the quickest exact route; see `plan_`. Only "randomized" approximates.
     tol : float, default=0

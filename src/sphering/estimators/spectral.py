@@ -8,6 +8,10 @@ import numpy as np
 
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType, fits_single
 from sphering.core.spectrum import Spectrum
+from sphering.diagnostics import meaning
+from sphering.diagnostics.loss import Loss, loss
+from sphering.diagnostics.outliers import Outliers, outliers
+from sphering.diagnostics.summary import VarianceTable, summary
 from sphering.estimators.base import Estimator
 from sphering.model import Model, Plan
 
@@ -75,6 +79,47 @@ class SpectralEstimator(Estimator):
     def plan_(self) -> Plan:
         """Which solver was used, why, and its passes and memory."""
         return self.model_.plan
+
+    @property
+    def correlations_(self) -> Array:
+        """The correlation of each feature with each component, of shape (d, k)."""
+        return self._matrix("correlations", lambda: meaning.correlations(self))
+
+    def summary(self) -> VarianceTable:
+        """Return the components' variances and shares, as a table for a terminal or a notebook."""
+        return summary(self)
+
+    def contributions(self, X: Any = None) -> Array:
+        """Return the share of each component's variance that each feature gives, of shape (d, k).
+
+        With X, return the share that each of its rows gives, of shape (n, k).
+        """
+        return meaning.contributions(self, X)
+
+    def qualities(self, X: Any = None) -> Array:
+        """Return the share of each feature that each component represents (cos²), of shape (d, k).
+
+        With X, return that of each of its rows, of shape (n, k).
+        """
+        return meaning.qualities(self, X)
+
+    def loss(self, X: Any) -> Loss:
+        """Return the squared error of the way back: `by_k`, `by_feature` and `by_row`."""
+        return loss(self, X)
+
+    def outliers(self, X: Any, alpha: float = 0.01, *, fitted: Any = None) -> Outliers:
+        """Return each row's Hotelling's `t2` and residual `q`, with `t2_limit` and `q_limit`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+        alpha : float, default=0.01
+            The share of new Gaussian rows that each limit flags.
+        fitted : rows, optional
+            The fitted rows. Q's limit needs them only if the solver sought just the leading
+            components, and X has fewer rows than the fit had.
+        """
+        return outliers(self, X, alpha, fitted=fitted)
 
     @property
     def _spectrum(self) -> Spectrum:

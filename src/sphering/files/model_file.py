@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sphering.core.imputer import Imputer
 from sphering.core.layout import Grain, Layout
 from sphering.core.maps import DenseMap, LowRankMap, Map
 from sphering.core.moments import Moments
@@ -21,10 +22,11 @@ from sphering.model import Model, Plan, Settings
 FORMAT = "sphering"
 VERSION = 1
 
-# The shape of each array, in terms of d features, k components and m outputs.
+# The shape of each array, in terms of d features, k components, m outputs and r axes to impute by.
 _UNITS = {"centre": "d", "remainder": "d", "spread": "d", "live": "d", "noise": "d"}
 _SPECTRUM = {"variances": "k", "axes": "kd", "stand_ins": "k"}
 _MOMENTS = {"shift": "d", "offset": "d", "scatter": "dd"}
+_IMPUTER = {"centre": "d", "scale": "d", "factors": "rd"}
 _MAPS: dict[str, tuple[type[Map], dict[str, str]]] = {
     "dense": (DenseMap, {"whitening": "md", "coloring": "dm"}),
     "low_rank": (LowRankMap, {"scale": "d", "gains": "k"}),
@@ -45,6 +47,10 @@ def save(model: Model, path: str | os.PathLike[str], notes: dict[str, Any] | Non
     arrays |= {name: getattr(spectrum, name) for name in _SPECTRUM}
     arrays |= {f"map_{name}": getattr(model.map, name) for name in _MAPS[model.map.kind][1]}
     arrays["grain"] = np.array([np.broadcast_to(each, layout.width) for each in layout.grain[:2]])
+    if (every := model.all_variances) is not None:
+        arrays["dropped"] = every[len(spectrum.variances) :]
+    if model.imputer is not None:
+        arrays |= {f"imputer_{name}": getattr(model.imputer, name) for name in _IMPUTER}
     settings = model.settings._asdict()
     if not isinstance(settings["random_state"], int | np.integer):
         settings["random_state"] = None
@@ -61,6 +67,8 @@ def save(model: Model, path: str | os.PathLike[str], notes: dict[str, Any] | Non
         "divisor": units.divisor,
         "components": len(spectrum.variances),
         "residual": spectrum.residual,
+        "imputer_rank": None if model.imputer is None else len(model.imputer.factors),
+        "has_dropped": "dropped" in arrays,
         "shrinkage": model.shrinkage,
         "plan": model.plan._asdict(),
         "map": {"kind": model.map.kind, **_scalars(model.map)},
@@ -137,6 +145,7 @@ def _model(header: dict[str, Any], archive: Archive) -> Model:
         layout=layout,
     )
     rank = int(np.count_nonzero(found["variances"]))
+    found["dropped"] = archive.array("dropped", (width - count,)) if header["has_dropped"] else None
     spectrum = Spectrum(**found, residual=_size(header["residual"]), rank=rank, units=units)
     moments = None
     if header["roundoff"] is not None:
@@ -158,7 +167,14 @@ def _model(header: dict[str, Any], archive: Archive) -> Model:
         str(plan["solver"]), str(plan["reason"]), _whole(plan["passes"]), _whole(plan["memory"])
     )
     shrinkage = _size(header["shrinkage"])
-    return Model(settings, spectrum, plan, shrinkage, moments, moments is not None, stored_map)
+    imputer = None
+    if settings.missing == "impute":
+        sizes["r"] = _whole(header["imputer_rank"])
+        imputer = Imputer(**read(_IMPUTER, "imputer_"))
+        if not (imputer.scale > 0).all():
+            raise ValueError("it has a scale that is not positive")
+    from_moments = moments is not None
+    return Model(settings, spectrum, plan, shrinkage, moments, from_moments, stored_map, imputer)
 
 
 def _size(value: Any) -> float:

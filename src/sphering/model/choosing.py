@@ -1,25 +1,86 @@
-"""Rules for how many components to keep. Each takes a spectrum with all of its variances."""
+"""Rules for how many components to keep. Each takes all d variances, and the fit's units."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from sphering.core.spectrum import Spectrum
-from sphering.core.units import TooFewRowsError
+from sphering.core import threads
+from sphering.core.precision import Array
+from sphering.core.units import TooFewRowsError, Units
+
+# The 95th percentile of a normal variable. Each eigenvalue of noise is close enough to normal, and
+# a mean and a spread take far fewer draws than a percentile does.
+_PERCENTILE = 1.645
+
+# Larger matrices have steadier eigenvalues, so they get fewer draws: those that take this many
+# multiplications, within these bounds.
+_SIMULATION_COST = 1e9
+_LEAST_DRAWS, _MOST_DRAWS = 6, 500
+_NOISE_CELLS = 2**21
+
+# The midpoint rule on this many points gives the Marchenko–Pastur median to six digits.
+_QUADRATURE_POINTS = 2048
 
 
-def mle(spectrum: Spectrum) -> int:
+def parallel(variances: Array, units: Units) -> int:
+    """Count the leading variances that beat those of uncorrelated columns (Horn, 1965).
+
+    The bar for each is its 95th percentile in Gaussian noise with the same number of rows and the
+    same column variances. The noise has a fixed seed, so the answer repeats.
+    """
+    freedom, side = _size(units)
+    if not side:
+        return 0
+    sizes = units.column_variances[units.live] / units.total
+    cost = side * side * (len(sizes) + 10 * side)
+    draws = int(np.clip(_SIMULATION_COST / cost, _LEAST_DRAWS, _MOST_DRAWS))
+    random = np.random.default_rng(0)
+    noise = np.array([_noise(random, freedom, sizes, units.standardised) for _ in range(draws)])
+    bars = noise.mean(axis=0) + _PERCENTILE * noise.std(axis=0, ddof=1)
+    return _leading_run(variances, bars * units.total, units)
+
+
+def gavish_donoho(variances: Array, units: Units) -> int:
+    """Count the singular values above Gavish and Donoho's (2014) threshold for unknown noise.
+
+    It is λ(β) / √μ(β) times the median singular value, where β is the ratio of the matrix's sides
+    and μ the median of the Marchenko–Pastur law. It takes most components to be noise.
+    """
+    freedom, side = _size(units)
+    if not side:
+        return 0
+    beta = side / max(freedom, int(units.live.sum()))
+    known_noise = 2 * (beta + 1) + 8 * beta / (beta + 1 + math.sqrt(beta**2 + 14 * beta + 1))
+    median = np.median(np.sqrt(variances[:side]))
+    bar = known_noise / _marchenko_pastur_median(beta) * median**2
+    return _leading_run(variances, np.full(side, bar), units)
+
+
+def kaiser(variances: Array, units: Units) -> int:
+    """Count the variances above that of the average column, which is 1 if they are standardised."""
+    width = int(units.live.sum())
+    return _leading_run(variances, np.full(width, units.total / max(1, width)), units)
+
+
+def broken_stick(variances: Array, units: Units) -> int:
+    """Count the leading shares above the pieces of a stick broken at random: Σᵢ₌ₖᵖ 1/i over p."""
+    _, side = _size(units)
+    pieces = np.cumsum(1 / np.arange(side, 0, -1))[::-1] / side
+    return _leading_run(variances, pieces * units.total, units)
+
+
+def mle(variances: Array, units: Units) -> int:
     """Return the k of greatest evidence under probabilistic PCA (Minka, 2000), at least 1."""
-    units, width = spectrum.units, spectrum.axes.shape[1]
+    width, rank = len(variances), int(np.count_nonzero(variances))
     if units.rows < width:
         raise TooFewRowsError(
             f"n_components='mle' is only supported if n_samples >= n_features, and X has "
             f"{units.rows} samples of {width} features. Pass a count or a fraction."
         )
-    if spectrum.rank < width or width == 1:
-        return max(1, spectrum.rank)  # A model with no noise left to explain has infinite evidence.
-    values, n = spectrum.variances / spectrum.variances[0], units.weight
+    if rank < width or width == 1:
+        return max(1, rank)  # A model with no noise left to explain has infinite evidence.
+    values, n = variances / variances[0], units.weight
 
     def log_gaps(high: np.ndarray, low: np.ndarray | float) -> float:
         """Sum log((high − low) / high). A tie leaves its angle as wide as the prior, not wider."""
@@ -46,4 +107,52 @@ def mle(spectrum: Spectrum) -> int:
     return int(np.argmax(evidence)) + 1
 
 
-RULES: dict[str, Callable[[Spectrum], int]] = {"mle": mle}
+RULES: dict[str, Callable[[Array, Units], int]] = {
+    "parallel": parallel,
+    "gavish-donoho": gavish_donoho,
+    "kaiser": kaiser,
+    "broken-stick": broken_stick,
+    "mle": mle,
+}
+
+
+def _size(units: Units) -> tuple[int, int]:
+    """Return the rows' degrees of freedom, and the number of variances that noise would fill."""
+    # Weights that sum to less than the rows are shares, not counts.
+    freedom = max(round(units.weight), units.rows) - bool(units.centre.any())
+    return freedom, min(freedom, int(units.live.sum()))
+
+
+def _leading_run(variances: Array, bars: Array, units: Units) -> int:
+    """Count variances up to the first that does not clear its bar by more than rounding."""
+    clear = variances[: len(bars)] > bars * (1 + units.layout.grain.tolerance)
+    return int(np.logical_and.accumulate(clear).sum())
+
+
+def _noise(random: np.random.Generator, freedom: int, sizes: Array, standardised: bool) -> Array:
+    """Draw the variances of uncorrelated Gaussian columns whose own variances are `sizes`."""
+    width = len(sizes)
+
+    def scaled(columns: Array, place: slice) -> Array:
+        squares = np.vecdot(columns.T, columns.T) if standardised else freedom
+        return columns * np.sqrt(sizes[place] / squares)
+
+    if freedom >= width:
+        # Bartlett's triangle has the products of any number of rows, at the cost of d of them.
+        triangle = np.triu(random.standard_normal((width, width)))
+        np.fill_diagonal(triangle, np.sqrt(random.chisquare(float(freedom) - np.arange(width))))
+        triangle = scaled(triangle, slice(None))
+        return np.linalg.eigvalsh(triangle.T @ triangle)[::-1]
+    gram = np.zeros((freedom, freedom))
+    for place in threads.spans(width, max(freedom, _NOISE_CELLS // freedom)):
+        block = scaled(random.standard_normal((freedom, place.stop - place.start)), place)
+        gram += block @ block.T
+    return np.linalg.eigvalsh(gram)[::-1]
+
+
+def _marchenko_pastur_median(beta: float) -> float:
+    """Integrate over the angle a, with x = 1 + β − 2 √β cos a, where the density is smooth."""
+    edges = np.linspace(0, np.pi, _QUADRATURE_POINTS + 1)
+    angles = (edges[1:] + edges[:-1]) / 2
+    mass = np.cumsum(np.sin(angles) ** 2 / (1 + beta - 2 * math.sqrt(beta) * np.cos(angles)))
+    return 1 + beta - 2 * math.sqrt(beta) * math.cos(np.interp(mass[-1] / 2, mass, edges[1:]))

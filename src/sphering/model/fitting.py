@@ -4,9 +4,12 @@ from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
+from sphering.core import progress
 from sphering.core.spectrum import Spectrum
+from sphering.core.units import TooFewRowsError
 from sphering.model import planner
 from sphering.model.choosing import RULES
+from sphering.model.imputing import fit_imputer
 from sphering.model.model import Model
 from sphering.model.settings import Settings
 from sphering.model.shrinkage import shrink
@@ -15,6 +18,7 @@ from sphering.solvers.request import Request, Solution, count_for
 from sphering.sources import as_source
 from sphering.sources.base import Source
 from sphering.sources.checks import no_rows
+from sphering.sources.gaps import mended
 from sphering.sources.summary import Summary
 
 _SOLVERS: dict[str, Callable[[Source, Request], Solution]] = {
@@ -34,12 +38,32 @@ def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
         raise no_rows(source.layout)
     request = settings.request()
     request.check(source.n_rows, source.layout.width)
-    (spectrum, _, moments), plan = _solve(source, request, settings.svd_solver)
+    imputer = None
+    with progress.Work("Fitting"):
+        if settings.missing == "impute":
+            imputer, passes = fit_imputer(settings, source, _solve_exactly)
+        if settings.missing != "error":
+            source = mended(source, imputer)
+        try:
+            (spectrum, _, moments), plan = _solve(source, request, settings.svd_solver)
+        except TooFewRowsError as error:
+            if settings.missing != "drop":
+                raise
+            raise TooFewRowsError(
+                f"{error} With missing='drop', a row that lacks a cell counts for nothing. Leave "
+                "out the columns that are mostly empty, or pass missing='impute'."
+            ) from None
+    if imputer is not None:
+        plan = plan._replace(passes=plan.passes + passes)
     shrinkage = 0.0
     if settings.shrinkage:
         spectrum, shrinkage = shrink(spectrum, settings.shrinkage)
     kept = spectrum.leading(_count(settings, request, spectrum))
-    return Model(settings, kept, plan, shrinkage, moments, isinstance(source, Summary))
+    return Model(settings, kept, plan, shrinkage, moments, isinstance(source, Summary), None, imputer)
+
+
+def _solve_exactly(source: Source, request: Request) -> Solution:
+    return _solve(source, request, "auto")[0]
 
 
 def _solve(source: Source, request: Request, solver: str) -> tuple[Solution, planner.Plan]:
@@ -65,7 +89,9 @@ def _count(settings: Settings, request: Request, spectrum: Spectrum) -> int:
         is_pca = settings.form.startswith("pca")
         return min(rows, width) if is_pca else request.size(rows, width)
     if isinstance(wanted, str):
-        return RULES[wanted](spectrum)
+        every = spectrum.all_variances
+        assert every is not None  # A rule's request is for every component.
+        return min(RULES[wanted](every, spectrum.units), len(spectrum.variances))
     if isinstance(wanted, int | Integral):
         request._replace(components=int(wanted)).check(rows, width)
         return int(wanted)

@@ -7,16 +7,21 @@ from typing import Any
 import numpy as np
 
 from sphering.core import likelihood
+from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
+from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
 from sphering.core.whitening import build_map
 from sphering.model.fitted import Fitted, Sized
 from sphering.model.planner import Plan
 from sphering.model.settings import Settings
+from sphering.solvers import covariance
 from sphering.sources import as_source
 from sphering.sources.base import Source
+from sphering.sources.gaps import mended
+from sphering.sources.summary import Summary
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,6 +40,8 @@ class Model(Fitted):
         Whether the moments are all that the fit saw, as with `partial_fit`.
     stored_map : Map or None
         The map as a file held it. A fresh fit builds its own when it is first used.
+    imputer : Imputer or None
+        What fills missing cells, with `missing="impute"`.
     """
 
     settings: Settings
@@ -44,6 +51,7 @@ class Model(Fitted):
     moments: Moments | None = None
     from_moments: bool = False
     stored_map: Map | None = None
+    imputer: Imputer | None = None
 
     @property
     def layout(self) -> Layout:
@@ -62,6 +70,20 @@ class Model(Fitted):
             ridge=float(ridge),
             keep_rest=settings.n_components is None,
         )
+
+    @cached_property
+    def complete(self) -> Spectrum:
+        """The spectrum with the dropped axes too, if the moments can give them; else as it is."""
+        if self.moments is None or self.shrinkage or not self.spectrum.residual:
+            return self.spectrum
+        request = self.settings._replace(n_components=None).request()
+        return covariance.solve(Summary(self.moments), request).spectrum
+
+    @cached_property
+    def all_variances(self) -> Array | None:
+        """All d variances, kept or dropped; None if the solver sought only the leading ones."""
+        every = self.spectrum.all_variances
+        return self.complete.all_variances if every is None else every
 
     @cached_property
     def output_shape(self) -> tuple[int, ...]:
@@ -91,7 +113,7 @@ class Model(Fitted):
         """Return X as a source, if it has the fitted columns."""
         source = as_source(X, None, self.settings.sample_axis)
         self.layout.check(source.layout, "Whitener" if self.settings.method else "PCA")
-        return source
+        return source if self.settings.missing == "error" else mended(source, self.imputer)
 
     def _open_scores(self, Z: Any) -> Source:
         if not self.map.n_outputs:
@@ -106,8 +128,5 @@ class Model(Fitted):
                 f"Z has {given.width} columns, and this model's scores have {self.map.n_outputs}. "
                 "Pass what transform returned; to leave a component out, set its column to zero."
             )
-        # Scores are often renamed, so names count only if they are ours in another order.
-        names = self.output_names() if given.names else None
-        ours = names if names and set(names) == set(given.names or ()) else None
-        given._replace(shape=self.output_shape, names=ours).check(given, "inverse_transform")
-        return source
+        self._check_scores(given, self.output_shape)
+        return mended(source, None) if self.settings.missing == "drop" else source

@@ -134,7 +134,7 @@ _ACCEPTED: dict[str, Accepted] = {
         lambda x: _is_whole(x) and x in (0, 1),
         "0 if the samples are rows, or 1 if they are columns",
     ),
-    "missing": _one_of("error"),
+    "missing": _one_of("error", "drop", "impute"),
     "svd_solver": _one_of(*SOLVERS),
     "tol": _SIZE,
     "iterated_power": (

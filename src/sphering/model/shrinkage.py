@@ -23,7 +23,8 @@ def shrink(spectrum: Spectrum, shrinkage: Any) -> tuple[Spectrum, float]:
         outside = amount * (spectrum.axes.shape[1] - len(stand_ins))
         variances, rank = (stand_ins * ~constant)[order], int((~constant).sum())
         shrunk = Spectrum(variances, spectrum.axes[order], stand_ins[order], outside, rank, units)
-        return shrunk, float(amount)
+        dropped = np.full(spectrum.axes.shape[1] - len(stand_ins), float(amount))
+        return shrunk._replace(dropped=dropped), float(amount)
 
     sizes = units.spread[units.live]
     factor = (np.sqrt(spectrum.variances)[:, None] * spectrum.axes)[:, units.live] / sizes
@@ -39,6 +40,10 @@ def oas(variances: np.ndarray, width: int, count: float) -> float:
 
     It is that of Chen, Wiesel, Eldar and Hero (2010) without the 2/d terms, as in scikit-learn.
     """
-    squares = float(variances @ variances)
-    excess = (count + 1) * (squares - width)
-    return min(1.0, (squares + width**2) / excess) if excess > 0 else 1.0
+    return float(oas_of_squares(variances @ variances, width, count))
+
+
+def oas_of_squares(squares: Any, width: Any, count: float) -> Any:
+    """Return `oas` from the sum of the squared eigenvalues, for one correlation or many."""
+    size = np.maximum(squares + width**2, 1)
+    return size / np.maximum((count + 1) * (squares - width), size)

@@ -8,7 +8,7 @@ and take a second pass.
 import numpy as np
 
 from sphering.core.factor import from_factor
-from sphering.core.linalg import eigen, repaired_root
+from sphering.core.linalg import repaired_root
 from sphering.core.moments import Moments
 from sphering.core.precision import ROUNDOFF, Array, blur
 from sphering.core.spectrum import Spectrum, assemble
@@ -25,7 +25,7 @@ _SMALL_JOB = 2**20
 _SMALL_JOB_TOLERANCE = 1e-9
 
 # What a single pass puts within this many times its estimated error of zero counts as null.
-_NULL_MARGIN = 16
+NULL_MARGIN = 16
 
 
 class _Coarse(Exception):
@@ -54,16 +54,16 @@ def _decompose(source: Source, moments: Moments, request: Request, passes: int) 
     tolerance = units.layout.grain.tolerance
     if units.rows * matrix.size < _SMALL_JOB and moments.roundoff == ROUNDOFF:
         tolerance *= _SMALL_JOB_TOLERANCE / 1e-6
-    spectrum = _plain(matrix, units, request, moments.roundoff, tolerance, can_redo)
+    spectrum = _plain(source, matrix, units, request, moments.roundoff, tolerance, can_redo)
     if spectrum is not None:
         return Solution(spectrum, passes, moments)
 
     sizes = np.sqrt(matrix.diagonal())
-    values, axes = eigen(matrix / sizes / sizes[:, None])
+    values, axes = source.eigen(matrix / sizes / sizes[:, None])
     error = blur(moments.roundoff, 1, values[0])
     null = values + error < (units.noise[units.live] / sizes).min() ** 2
     if not source.rereadable or ((values * tolerance > error) | null).all():
-        factor = np.sqrt(np.where(values > _NULL_MARGIN * error, values, 0))[:, None] * axes
+        factor = np.sqrt(np.where(values > NULL_MARGIN * error, values, 0))[:, None] * axes
     elif can_redo:
         raise _Coarse
     else:
@@ -85,11 +85,17 @@ def _matrix(moments: Moments, units: Units, center: bool) -> Array:
 
 
 def _plain(
-    matrix: Array, units: Units, request: Request, roundoff: float, tolerance: float, can_redo: bool
+    source: Source,
+    matrix: Array,
+    units: Units,
+    request: Request,
+    roundoff: float,
+    tolerance: float,
+    can_redo: bool,
 ) -> Spectrum | None:
     """Return the eigendecomposition if each variance needed is surely right or surely null."""
     count = request.size(units.rows, len(units.live))
-    values, axes = eigen(matrix, None if request.fraction else count)
+    values, axes = source.eigen(matrix, None if request.fraction else count)
     needed = request.needed(values, units)
     noise = units.noise if len(matrix) == len(units.live) else units.noise[units.live]
     loads = (axes * axes).dot(matrix.diagonal())
@@ -110,7 +116,9 @@ def _plain(
         residual, residual_error = total - values[:needed].sum(), blur(roundoff, total, total)
         residual_error += (len(matrix) - needed) * noise.min() ** 2 * tolerance**0.5
     if (sure | null)[:needed].all() and residual_error <= residual * tolerance**0.5:
-        return assemble(values[:needed], axes, units, residual=float(residual), count=count)
+        dropped = values[needed:] if len(values) == len(matrix) else None
+        kept = values[:needed]
+        return assemble(kept, axes, units, residual=float(residual), count=count, dropped=dropped)
     if can_redo and (blur(roundoff, loads, 0) > tolerance * values)[:needed].any():
         raise _Coarse
     return None

@@ -54,8 +54,8 @@ def decompose(columns: Columns, request: Request) -> Spectrum:
     if found < len(spreads):
         rank = min(rank, found - max(0, int(noisy.sum()) - rank))
     kept = mark_null(variances[:found], axes[:found], noise, rank)
-    residual = float(variances[found:] @ noisy[found:])
-    return assemble(kept, axes, units, residual=residual, count=count)
+    dropped = variances[found:] * noisy[found:]
+    return assemble(kept, axes, units, residual=float(dropped.sum()), count=count, dropped=dropped)
 
 
 def _factor(matrix: Array) -> tuple[Array, Array]:

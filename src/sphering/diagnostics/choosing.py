@@ -1,0 +1,46 @@
+"""The rules for how many components to keep, side by side."""
+
+from typing import Any
+
+from sphering.diagnostics.projection import model_of
+from sphering.model import Settings, fit
+from sphering.model.choosing import RULES
+
+
+def choose_components(
+    X: Any, scale: bool = False, *, missing: str = "error", sample_axis: int = 0
+) -> dict[str, int]:
+    """Return how many components each rule would keep. Each name also works as `n_components`.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d), or any other input that `fit` takes
+    scale, missing, sample_axis
+        As in `PCA`.
+
+    Returns
+    -------
+    dict
+        With the keys "parallel", "gavish-donoho", "kaiser", "broken-stick" and, unless there are
+        fewer rows than columns, "mle".
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> import sphering
+    >>> sphering.choose_components(load_wine().data, scale=True)["parallel"]
+    3
+    """
+    return picks(fit(Settings(scale=scale, missing=missing, sample_axis=sample_axis), X))
+
+
+def picks(est: Any) -> dict[str, int]:
+    """Return each rule's count for the fitted rows; none if the fit lacks some variances."""
+    model = model_of(est)
+    variances, units = model.all_variances, model.spectrum.units
+    if variances is None:
+        return {}
+    is_wide = units.rows < len(variances)
+    return {
+        name: rule(variances, units) for name, rule in RULES.items() if name != "mle" or not is_wide
+    }

@@ -1,0 +1,84 @@
+"""What the components mean: how they relate to the features, and to the rows.
+
+The contributions and qualities (cos²) are those of FactoMineR, as fractions and not percentages.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from sphering.core.precision import Array
+from sphering.core.spectrum import Spectrum
+from sphering.diagnostics.projection import Projection, model_of
+
+# A column dominates by its units, and not just by varying more, if it holds this share of the
+# variance and its spread is this many times the others' median. Petal length holds 68% of the
+# variance of iris, in the same units as the rest, at 2.3 times their spread.
+_DOMINANT_SHARE = 0.5
+_DOMINANT_SPREAD = 5
+
+
+def coordinates(est: Any, X: Any, count: int | None = None) -> Array:
+    """Return the rows' coordinates on the first `count` components, before any whitening."""
+    model = model_of(est)
+    spectrum = model.spectrum
+    if count is not None and count < len(spectrum.variances):
+        spectrum = spectrum.leading(count)
+    return Projection(spectrum).of(model.open(X))
+
+
+def correlations(est: Any) -> Array:
+    """Return uⱼₖ √λₖ / sdⱼ, of shape (d, k); 0 for a constant feature or a null component."""
+    spectrum = model_of(est).spectrum
+    units = spectrum.units
+    found = spectrum.axes.T * np.sqrt(spectrum.variances)
+    found *= (units.live / np.sqrt(units.column_variances))[:, None]
+    return np.clip(found, -1, 1, out=found)
+
+
+def contributions(est: Any, X: Any = None) -> Array:
+    """Return each feature's share of each component, uⱼₖ², of shape (d, k).
+
+    With X, return each row's, tᵢₖ² / ((n − ddof) λₖ). Those of the fitted rows add up to 1.
+    """
+    model = model_of(est)
+    spectrum = model.spectrum
+    if X is None:
+        return spectrum.axes.T**2 * (spectrum.variances > 0)
+    return _Contributions(spectrum).of(model.open(X))
+
+
+def qualities(est: Any, X: Any = None) -> Array:
+    """Return the share of each feature's variance that each component holds, of shape (d, k).
+
+    With X, return the share of each row's squared distance from the centre, tᵢₖ² / ‖yᵢ‖².
+    """
+    model = model_of(est)
+    return correlations(model) ** 2 if X is None else _Qualities(model.spectrum).of(model.open(X))
+
+
+def dominant_feature(est: Any) -> tuple[int, float] | None:
+    """Return the column whose units dominate a fit and its share of the variance, if one does."""
+    units = model_of(est).spectrum.units
+    variances = units.column_variances * units.live
+    column = int(variances.argmax())
+    others = np.delete(variances, column)[np.delete(units.live, column)]
+    if not len(others) or variances[column] < _DOMINANT_SPREAD**2 * np.median(others):
+        return None
+    share = float(variances[column] / units.total)
+    return (column, share) if share > _DOMINANT_SHARE else None
+
+
+class _Contributions(Projection):
+    def __init__(self, spectrum: Spectrum) -> None:
+        super().__init__(spectrum)
+        self.sizes = np.where(self.variances > 0, self.variances, np.inf) * spectrum.units.divisor
+
+    def figures(self, rows: Array, scores: Array) -> Array:
+        return scores**2 / self.sizes
+
+
+class _Qualities(Projection):
+    def figures(self, rows: Array, scores: Array) -> Array:
+        squares = np.vecdot(rows, rows)[:, None]
+        return scores**2 / np.where(squares > 0, squares, 1)

@@ -1,0 +1,68 @@
+"""What the diagnostics share: the model behind an estimator, and rows seen along its axes."""
+
+from typing import Any
+
+import numpy as np
+
+from sphering.core.maps import LowRankMap
+from sphering.core.operations import Operation
+from sphering.core.precision import DOUBLE, Array
+from sphering.core.spectrum import Spectrum
+from sphering.model import Model
+from sphering.sources.base import Source
+
+
+def model_of(est: Any) -> Model:
+    """Return `est` if it is a Model, and otherwise its `model_`."""
+    # An estimator that is not fitted says so by an AttributeError, which a default would hide.
+    model = est.model_ if hasattr(type(est), "model_") else getattr(est, "model_", est)
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"This needs one set of components, which a {type(est).__name__} does not have. Pass "
+            "a fitted sphering.PCA or sphering.Whitener."
+        )
+    return model
+
+
+def feature_names(model: Model) -> tuple[str, ...]:
+    """Return the columns' names, or x0, x1, … if they have none."""
+    return model.layout.names or tuple(f"x{j}" for j in range(model.layout.width))
+
+
+def component_name(index: int) -> str:
+    """Name a component for people, who count from 1."""
+    return f"PC{index + 1}"
+
+
+class Projection(Operation):
+    """Rows to their coordinates t = y Uᵀ on the axes, never whitened; y is as in `Units`.
+
+    Subclasses make other figures of y and t, of a `shape` of their own.
+    """
+
+    def __init__(self, spectrum: Spectrum, shape: tuple[int, ...] | None = None) -> None:
+        units, self.axes, self.variances = spectrum.units, spectrum.axes, spectrum.variances
+        self.scale = units.scale if units.standardised else None
+        rotation = LowRankMap(
+            *(units.centre, units.remainder, units.spread, 1.0, False),
+            *(units.scale, self.axes, np.ones(len(self.axes)), 0.0),
+        )
+        super().__init__(rotation, self.axes.shape[:1] if shape is None else shape, DOUBLE, DOUBLE)
+
+    def project(self, block: Array) -> tuple[Array, Array]:
+        """Return y and t, as new arrays."""
+        rows = self.centred(block)
+        if self.scale is not None:
+            rows /= self.scale
+        return rows, rows @ self.axes.T
+
+    def compute(self, block: Array, out: Array | None) -> Array:
+        return self.figures(*self.project(block))
+
+    def figures(self, rows: Array, scores: Array) -> Array:
+        """Return the results for y and t, which may be overwritten."""
+        return scores
+
+    def of(self, source: Source) -> Array:
+        """Return the results for all rows, in memory."""
+        return np.asarray(source.apply(self))

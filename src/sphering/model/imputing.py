@@ -1,0 +1,134 @@
+"""Regularised iterative PCA: fill the missing cells, fit, and fill them again until they settle."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from sphering.core.imputer import Imputer
+from sphering.core.precision import Array
+from sphering.model.settings import Settings
+from sphering.solvers.request import Request, Solution
+from sphering.sources.arrays import ArrayRows
+from sphering.sources.base import Source
+from sphering.sources.census import take_census, take_sample
+from sphering.sources.gaps import mended
+
+Solve = Callable[[Source, Request], Solution]
+
+MOST_ROUNDS = 2000
+
+# Cells settle to the promised accuracy within tens of rounds, unless the data hardly determines
+# them. Then, after this many rounds, moving by this share of their spread counts as settled.
+_EXACT_ROUNDS, _SETTLED = 200, 1e-4
+
+# Cross-validation hides this share of a sample's cells. The sample has four rows for each column,
+# within these bounds on its rows and its cells.
+_HIDDEN_SHARE = 0.1
+_SAMPLE_ROWS, _LEAST_SAMPLE_ROWS, _SAMPLE_CELLS = 2000, 16, 2**22
+
+# Ranks are compared by their errors, which settle long before the cells do. A rank must cut the
+# squared error by this much to be worth its time, and the search ends after two that do not.
+_TRIAL_ROUNDS, _TRIAL_TOLERANCE = 30, 3e-3
+_WORTHWHILE = 0.99
+_PATIENCE = 2
+
+# How many rows of the sample are watched to see whether the cells still move.
+_WATCHED_ROWS = 256
+
+
+class _Job(NamedTuple):
+    """Rows to fill: their `fullness` as in `Sample`, and some `watched` rows with gaps."""
+
+    source: Source
+    request: Request
+    fullness: Array
+    watched: Array
+    solve: Solve
+
+    def freedom(self, rank: int) -> float:
+        """Return the cells present less the parameters of a fit of this rank."""
+        counts = np.arange(len(self.fullness))
+        spare = self.fullness @ np.maximum(counts - rank, 0)
+        return float(spare - (rank + self.request.center) * max(0, counts[-1] - rank))
+
+    def settle(
+        self, imputer: Imputer, rank: int, tolerance: float, rounds: int
+    ) -> tuple[Imputer, int, float]:
+        """Return the last imputer, the passes made, and how far the last one moved the cells."""
+        gaps, before = np.isnan(self.watched), imputer.filled(self.watched)
+        count, width = self.fullness.sum(), len(self.fullness) - 1
+        request, passes = self.request._replace(components=rank), 0
+        for done in range(rounds):
+            solution = self.solve(mended(self.source, imputer), request)
+            spectrum, units = solution.spectrum.leading(rank), solution.spectrum.units
+            squares = spectrum.residual * units.divisor / units.weight * count
+            # In wide data, noise gathers in the few directions that the rows span.
+            noise = squares / self.freedom(rank) * max(1, width / count) if rank else 0
+            imputer = Imputer.of(spectrum, noise)
+            after = imputer.filled(self.watched)
+            moved = float(np.linalg.norm((after - before) / units.spread) / gaps.sum() ** 0.5)
+            before, passes = after, passes + solution.passes
+            if moved <= tolerance or (done >= _EXACT_ROUNDS and moved <= _SETTLED):
+                break
+        return imputer, passes, moved
+
+
+def fit_imputer(settings: Settings, source: Source, solve: Solve) -> tuple[Imputer, int]:
+    """Return the imputer that the filled rows reproduce, and the number of times they were read.
+
+    It has `n_components` axes if that is a count that leaves noise to measure. Otherwise it works
+    on standardised columns, with the rank that best predicts some hidden cells.
+    """
+    if not source.rereadable:
+        raise ValueError(
+            "missing='impute' reads the rows many times, and these can be read only once. Pass an "
+            "array or Batches(function) to fit, or pass missing='drop'."
+        )
+    census, width = take_census(source), source.layout.width
+    size = max(_LEAST_SAMPLE_ROWS, min(max(_SAMPLE_ROWS, 4 * width), _SAMPLE_CELLS // width))
+    sample = take_sample(source, census, size)
+    varying = census.greatest > census.least
+    hidden = np.random.default_rng(0).random(sample.rows.shape) < _HIDDEN_SHARE
+    hidden[0, 0] = True
+    holed = np.where(hidden, np.nan, sample.rows)
+    # Weights that sum to less than the rows are shares, not counts.
+    fullness = sample.fullness[: varying.sum() + 1] * max(1, len(holed) / sample.fullness.sum())
+
+    wanted = settings.request()
+    request, rank = Request(wanted.center, 0, wanted.standardise), wanted.components
+    job = _Job(source, request, fullness, holed[:_WATCHED_ROWS], solve)
+    means = Imputer(census.mean, np.ones(width), np.empty((0, width)))
+    if rank is None or rank >= len(holed) or job.freedom(rank) <= 0:
+        job = job._replace(request=request._replace(standardise=True))
+        rank = _best_rank(job, means, sample.rows, holed, varying)
+    tolerance = source.layout.grain.tolerance
+    imputer, passes, moved = job.settle(means, rank, tolerance, MOST_ROUNDS)
+    if moved > max(tolerance, _SETTLED):
+        raise np.linalg.LinAlgError(
+            f"Imputation with {rank} components did not converge: after {MOST_ROUNDS} rounds the "
+            f"filled cells still move by {moved:.2g} of their spread. Ask for fewer components, "
+            "standardise the columns, or pass missing='drop'."
+        )
+    return imputer, passes + 2
+
+
+def _best_rank(whole: _Job, imputer: Imputer, rows: Array, holed: Array, varying: Array) -> int:
+    """Try ranks 0, 1, 2, 3, 4, 6, 9, … on `holed`, each starting from the one before."""
+    counts = np.count_nonzero(~np.isnan(holed[:, varying]), axis=1)
+    fullness = np.bincount(counts, minlength=len(whole.fullness))
+    trial = whole._replace(source=ArrayRows(holed), fullness=fullness)
+    spread = np.sqrt(np.mean((imputer.filled(rows) - imputer.centre) ** 2, axis=0))
+    spread[spread == 0] = 1
+
+    def error() -> float:
+        return float(np.nansum(((imputer.filled(holed) - rows) / spread) ** 2))
+
+    best, least, rank, failures = 0, error(), 1, 0
+    while failures < _PATIENCE and min(trial.freedom(rank), whole.freedom(rank)) > 0:
+        imputer = trial.settle(imputer, rank, _TRIAL_TOLERANCE, _TRIAL_ROUNDS)[0]
+        failures += 1
+        if (found := error()) < _WORTHWHILE * least:
+            best, least, failures = rank, found, 0
+        rank += max(1, rank // 2)
+    return best
