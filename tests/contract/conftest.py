@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 
 import sphering
-from sphering.sources import device_rows, devices, frames, rows
+from sphering.sources import device_rows, devices, frames, outputs, rows, sparse
 from tests.contract.kinds import KINDS, to_numpy
 
 EXACT_SOLVERS = ["auto", "covariance_eigh", "gram", "arpack", "full"]
+
+# These share another kind's passes.
+ONE_SOLVER = ("coo", "zarr", "torch", "strict device")
 
 # Storage types differ in how they are read, so each meets one solver of each way of reading.
 ROUTES = [("array", solver, False) for solver in EXACT_SOLVERS]
@@ -15,7 +18,7 @@ ROUTES += [
     for kind in KINDS
     if kind != "array"
     for solver in ("auto", "arpack", "full")
-    if solver == "auto" or kind not in ("torch", "strict device")  # They share another's passes.
+    if solver == "auto" or kind not in ONE_SOLVER
 ]
 
 
@@ -51,6 +54,9 @@ def route(request, tmp_path, monkeypatch):
         monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
         monkeypatch.setattr(rows, "BLOCK_BYTES", 2**14)
         monkeypatch.setattr(frames, "SLAB_BYTES", 2**12)
+        monkeypatch.setattr(outputs, "STORED_BYTES", 1)
+        monkeypatch.setattr(sparse, "_SMALL_CELLS", 0)
+        monkeypatch.setattr(sparse, "_DENSE_TRANSFORM", 1)
         monkeypatch.setattr(device_rows, "BLOCK_BYTES", 2**17)
         monkeypatch.setattr(devices, "LARGE_MATRIX", 0)
     return Route(kind, solver, tmp_path)

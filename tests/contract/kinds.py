@@ -1,11 +1,16 @@
 """Every kind of input, as a function from a NumPy array to the same data of that kind."""
 
+import io
+
 import array_api_strict
+import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import torch
+import zarr
+from scipy import sparse
 
 import sphering
 from sphering.sources.device_rows import DeviceRows
@@ -41,6 +46,21 @@ def strict_device(X, folder):
     return array_api_strict.asarray(X, device=array_api_strict.Device("device1"))
 
 
+def hdf5(X, folder):
+    file = h5py.File(io.BytesIO(), "w")
+    return file.create_dataset("X", data=X, chunks=thirds(X))
+
+
+def thirds(X):
+    return tuple(-(-length // 3) for length in X.shape)
+
+
+def shuffled_coo(X, folder):
+    matrix = sparse.coo_matrix(X)
+    order = np.random.default_rng(0).permutation(matrix.nnz)
+    return sparse.coo_matrix((matrix.data[order], (matrix.row[order], matrix.col[order])), X.shape)
+
+
 # Each takes the array and an empty folder.
 KINDS = {
     "array": lambda X, folder: X,
@@ -51,6 +71,11 @@ KINDS = {
     "polars": lambda X, folder: pl.DataFrame(named(X)),
     "arrow": lambda X, folder: pa.table(named(X)),
     "batches": lambda X, folder: sphering.Batches(lambda: np.array_split(X, 3)),
+    "csr": lambda X, folder: sparse.csr_array(X),
+    "csc": lambda X, folder: sparse.csc_array(X),
+    "coo": shuffled_coo,
+    "hdf5": hdf5,
+    "zarr": lambda X, folder: zarr.create_array({}, data=X, chunks=thirds(X)),
     "torch": lambda X, folder: torch.from_numpy(X.copy()),
     "torch device": torch_device,
     "strict device": strict_device,

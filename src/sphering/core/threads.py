@@ -66,9 +66,33 @@ def _libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+class _Reserved(threading.local):
+    """How many threads the current one may share work among, while it holds BLAS to one."""
+
+    count = 0
+
+
+_reserved = _Reserved()
+
+
 def allowed() -> int:
     """Return how many threads the caller allows BLAS; 1 while other work has the cores."""
-    return max(1, min((library.num_threads for library in _libraries()), default=1))
+    return _reserved.count or max(1, min((each.num_threads for each in _libraries()), default=1))
+
+
+@contextmanager
+def reserved(count: int | None = None) -> Iterator[None]:
+    """Hold BLAS to one thread between calls of `share` too, which get `count` threads.
+
+    BLAS's own threads spin for a tenth of a second after each use. Between short passes, that
+    takes half of the cores from the next one.
+    """
+    before, _reserved.count = _reserved.count, count or allowed()
+    try:
+        with _hold.taken():
+            yield
+    finally:
+        _reserved.count = before
 
 
 def share(
@@ -103,7 +127,7 @@ def share(
 
     # Threads made for each call cost 0.1 ms, and leave no pool for a fork to inherit dead.
     others = [threading.Thread(target=run, args=(index,)) for index in range(1, count)]
-    with _hold.taken():
+    with reserved(1):
         try:
             for thread in others:
                 thread.start()

@@ -14,7 +14,6 @@ from sphering.sources.rows import Rows
 # Seconds on two cores, fitted to `python -m benchmarks planner`. Only their ratios matter.
 _FLOP = 1.1e-11  # One float64 operation in a large product; float32 takes half as long.
 _THIN_FLOP = 1.6e-11  # The same in a product with a block of vectors.
-_SPARSE_FLOP = 1.5e-10
 _CELL = 4e-10  # Reading and centring one float64.
 _EIGEN = 1.1e-10  # Times the cube of the size, for all eigenvectors.
 _PARTIAL_EIGEN = 4e-11
@@ -104,7 +103,11 @@ def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route
         reason = "the data can be read only once"
     elif complete and n < d:
         reason = f"the method needs all {d:,} axes"
-    seconds = read * narrow + n * d * d * _FLOP * narrow + _eigen(d, asked)
+    seconds = read * narrow + n * d * d * _FLOP * narrow
+    sparse = source.sparsity
+    if sparse and sparse.moments < math.inf:
+        seconds = n * sparse.moments
+    seconds += _eigen(d, asked)
     size = _BLOCKS + 8 * d * d * (4 if is_partial(d, asked) else 7)
     offers = {"covariance_eigh": Route(seconds, Plan("covariance_eigh", reason, 1, size))}
     if not source.rereadable:
@@ -116,6 +119,7 @@ def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route
     if wide:
         reason = f"the data is wide, and its Gram matrix only {n:,} × {n:,}"
         seconds = _STEP + 4 * read + n * d * (n + 2 * count) * _FLOP + _eigen(n, asked)
+        seconds += 2 * n * d * getattr(source, "band_cost", 0) - (read if sparse else 0)
         offers["gram"] = Route(seconds, Plan("gram", reason, 3, _BLOCKS + result + 56 * n * n))
     if complete or count == d:
         return offers
@@ -126,12 +130,14 @@ def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route
     # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
     passes = math.ceil((7 if single else 9) + (2.6 if single else 3) * count / lanczos.WIDTH)
     basis = min(d, lanczos.basis_size(count))
-    rate = _THIN_FLOP * (0.5 if single else 1) if source.density == 1 else _SPARSE_FLOP
-    step = _STEP + n * d * source.density * (4 * lanczos.WIDTH * rate + source.read_cost)
+    rate = _THIN_FLOP * (0.5 if single else 1)
+    step = _STEP + n * (
+        sparse.product if sparse else d * (4 * lanczos.WIDTH * rate + source.read_cost)
+    )
     step += 6 * lanczos.WIDTH * d * basis * _THIN_FLOP + _eigen(basis // 2, None)
     reason = f"{count:,} components are few for {d:,} columns"
     size = _BLOCKS + 8 * (d * (basis + 4 * count + 8 * lanczos.WIDTH) + 4 * basis**2)
-    seconds = read * source.density + passes * step
+    seconds = (n * sparse.diagonal if sparse else read) + passes * step
     offers["arpack"] = Route(seconds, Plan("arpack", reason, passes, size))
     return offers
 

@@ -1,15 +1,18 @@
 """The covariance as the iterative solvers see it: something to multiply by, at one pass a time."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from sphering.core import threads
 from sphering.core.linalg import extend_basis, graded_svd, root
 from sphering.core.precision import SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
+from sphering.sources.rows import Rows
 
 # Products of two spreads within this range, summed over the rows, stay well inside float32's.
 _SINGLE_RANGE = 2.0**35
@@ -94,7 +97,9 @@ def solve_with(
     count = min(most, max(1, least) if request.fraction is None else _FIRST_GUESS)
     variances, axes = np.empty(0), np.empty((0, 0))
     while count:
-        variances, axes = leading(covariance, count, request)
+        # Other sources run code that is not ours, which may want BLAS's threads.
+        with threads.reserved() if isinstance(source, Rows) else nullcontext():
+            variances, axes = leading(covariance, count, request)
         lacking = (request.fraction or 0) - variances.sum()
         if lacking < 0 or count == most or len(variances) < count or not variances[-1]:
             break

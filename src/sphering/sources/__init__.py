@@ -13,7 +13,7 @@ from sphering.core.moments import Moments
 from sphering.sources.arrays import ArrayRows, as_array
 from sphering.sources.base import Source
 from sphering.sources.batches import Batches, Stream
-from sphering.sources.checks import checked_weights
+from sphering.sources.checks import checked_weights, is_tensor
 from sphering.sources.summary import Summary
 
 
@@ -21,7 +21,7 @@ def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Sou
     """Return `data` as a source, without copying it. Samples lie along `sample_axis`, 0 or 1."""
     if type(data) is np.ndarray and data.dtype.kind == "f" and not sample_axis:
         source: Source = ArrayRows(data)
-    elif isinstance(data, Batches | Iterator):
+    elif isinstance(data, Batches | Iterator) or _is_from(data, "torch.utils.data", "DataLoader"):
         batches = data if isinstance(data, Batches) else Batches(data)
         open_batch = partial(as_source, sample_axis=sample_axis)
         return Stream(batches, open_batch, checked_weights(sample_weight, None))
@@ -44,13 +44,17 @@ def _open(data: Any, sample_axis: int) -> Source:
         raise TypeError(f"X is the path or text {str(data)!r}. Read the file, and pass its data.")
     if not isinstance(data, np.ndarray | list | tuple):
         if _is_from(data, "scipy.sparse", "sparray", "spmatrix"):
-            from sphering.sources.sparse import SparseRows
+            from sphering.sources.sparse import sparse_rows
 
-            return SparseRows(data, bool(sample_axis))
+            return sparse_rows(data, bool(sample_axis))
         if _is_from(data, "h5py", "Dataset") or _is_from(data, "zarr", "Array"):
             from sphering.sources.stored import StoredRows
 
             return StoredRows(data, bool(sample_axis))
+        if is_tensor(data):
+            from sphering.sources.tensors import open_tensor
+
+            return open_tensor(data, bool(sample_axis))
         from sphering.sources import frames
 
         if (frame := frames.as_frame(data)) is not None:

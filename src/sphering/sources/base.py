@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,17 @@ class Triangle:
         return Triangle(upper_triangle(np.concatenate([self.matrix, other.matrix], axis=-2)))
 
 
+class Sparsity(NamedTuple):
+    """The seconds that a sparse row adds to `moments`, to their `diagonal`, and to a `product`.
+
+    The product is with 16 vectors.
+    """
+
+    moments: float
+    diagonal: float
+    product: float
+
+
 class Source(ABC):
     """Rows of any kind, with their weights, offered as a few passes.
 
@@ -45,8 +56,8 @@ class Source(ABC):
     weights : ndarray of shape (n,) or None
     rereadable : bool
         Whether there can be a second pass.
-    density : float
-        The share of the cells that `product` has to multiply.
+    sparsity : Sparsity or None
+        What the passes cost, if they visit only the cells that are stored.
     read_cost : float
         Seconds that a pass spends fetching one cell, beyond what an array in memory costs.
     device : Device or None
@@ -57,7 +68,7 @@ class Source(ABC):
     n_rows: int | None
     weights: Array | None = None
     rereadable = True
-    density = 1.0
+    sparsity: Sparsity | None = None
     read_cost = 0.0
     device: "Device | None" = None
 

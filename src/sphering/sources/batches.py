@@ -89,7 +89,7 @@ class Stream(Partitioned):
         for first in rest:
             with _blaming(0, 0):
                 part = open_batch(first)
-            self.layout, self.density, self.device = part.layout, part.density, part.device
+            self.layout, self.sparsity, self.device = part.layout, part.sparsity, part.device
             self._started: Iterator[Any] | None = chain([first], rest)
             return
         raise ValueError(f"There is no batch: the stream is empty, or was already read. {_FIX}")

@@ -1,23 +1,295 @@
 """SciPy's sparse matrices and arrays."""
 
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
+from itertools import chain
+from operator import iadd
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import numpy as np
+
+from sphering.core import progress, threads
 from sphering.core.layout import Grain, Layout
-from sphering.core.precision import Array
-from sphering.sources.checks import check_shape, check_type
-from sphering.sources.rows import ALL, SLAB_BYTES, Rows
+from sphering.core.maps import Map
+from sphering.core.moments import Moments
+from sphering.core.operations import Operation, is_finite
+from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, Array
+from sphering.core.units import Units
+from sphering.sources import kernels
+from sphering.sources import sparse_centring as centring
+from sphering.sources.arrays import ArrayRows
+from sphering.sources.base import Sparsity
+from sphering.sources.checks import check_shape, check_type, no_rows
+from sphering.sources.kernels import Block
+from sphering.sources.outputs import fill
+from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
+from sphering.sources.sparse_centring import Centred
+from sphering.sources.sparse_products import kernels_for
+from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries, block_size, cuts
+
+# A matrix of so few cells, in short rows, is quickest as one dense block.
+_SMALL_CELLS = 2**16
+_SMALL_WIDTH = 4096
+
+# Rows of CSC or COO take a scan of all the entries, so they are fetched in this many slabs, and
+# by two threads only, or most of the matrix would be held converted at once.
+_SCANS = 16
+
+# SciPy adds term after term, and equal terms all round the same way. Sums of this many stay
+# within 4096 / 4 roundings, which float32 can afford.
+_SINGLE_TERMS = 4096
+
+# Fuller columns than this are squared more quickly by BLAS; without Numba, and with it.
+_FULL_SHARE = {False: 1 / 16, True: 1 / 6}
+
+# A fuller matrix than this is transformed more quickly by BLAS.
+_DENSE_TRANSFORM = 0.25
+
+# Seconds on two cores, for the planner: an entry in a product with 16 float32 vectors and a pair
+# of entries in the moments, without Numba and with it; an entry in a column's sums, and in the
+# scans for slabs; a row in a product.
+_ENTRY = {False: 3e-9, True: 1.2e-9}
+_PAIR = {False: 2.5e-9, True: 3e-10}
+_SUM, _SCAN, _ROW = 2.5e-9, 1e-8, 3e-8
+
+# Each map, made ready for sparse rows.
+_prepared: WeakKeyDictionary[Map, Centred] = WeakKeyDictionary()
+
+
+def sparse_rows(matrix: Any, transposed: bool) -> Rows:
+    """Return a sparse matrix of any format as a source."""
+    shape = matrix.shape[::-1] if transposed else matrix.shape
+    if len(shape) > 2:
+        raise ValueError(f"X is sparse and of shape {shape}. Pass X.reshape(X.shape[0], -1).")
+    check_shape(shape)
+    check_type(matrix.dtype)
+    entries = Entries.of(matrix)
+    entries.check()
+    if shape[0] * shape[1] <= _SMALL_CELLS and shape[1] <= _SMALL_WIDTH:
+        return ArrayRows(matrix.toarray().T if transposed else matrix.toarray())
+    return SparseRows(entries.T if transposed else entries)
 
 
 class SparseRows(Rows):
-    """A sparse matrix, made dense a slab at a time. With `transposed`, its columns are samples."""
+    """Moments, products and scores come from the entries, and other passes from dense blocks."""
 
-    def __init__(self, matrix: Any, transposed: bool) -> None:
-        check_shape(matrix.shape[::-1] if transposed else matrix.shape)
-        check_type(matrix.dtype)
-        self.matrix = (matrix.T if transposed else matrix).tocsr()
-        self.n_rows, width = self.matrix.shape
-        self.layout = Layout((width,), matrix.dtype, Grain.of(matrix.dtype))
+    slab: int
+    read_cost = 5e-10
+
+    def __init__(self, entries: Entries) -> None:
+        self.entries, dtype = entries, entries.values.dtype
+        self.n_rows, width = entries.shape
+        self.layout = Layout((width,), dtype, Grain.of(dtype))
+        self.density = len(entries.values) / max(1, self.n_rows * width)
         self.slab = self._rows_in(SLAB_BYTES, 8)
+        self.band = -(-width // _SCANS)
+        self._most = None if entries.format == "csr" or len(entries.values) < BLOCK_ENTRIES else 2
+
+    @cached_property
+    def sparsity(self) -> Sparsity:  # type: ignore[override]
+        compiled, filled = self._kernels is not None, self.density * self.layout.width
+        scan = 0 if self.entries.format == "csr" else _SCAN
+        product = _ENTRY[compiled] * (1 if self.layout.dtype == SINGLE and not scan else 1.6)
+        product += 0 if self._stays_whole(16) else scan
+        moments = filled * (filled * _PAIR[compiled] + 3 * _SUM + scan)
+        by_blas = self.density > 2 * _FULL_SHARE[compiled]
+        return Sparsity(np.inf if by_blas else moments, filled * _SUM, _ROW + filled * product)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
-        return self.matrix[rows, columns].toarray()
+        entries = self.entries if rows == ALL else self.entries.rows(rows)
+        return entries.scipy().toarray() if columns == ALL else entries.T.rows(columns).dense().T
+
+    def slabs(self, size: int) -> list[slice]:
+        if self.entries.format == "csr":
+            return threads.even_spans(self.n_rows, size)
+        return self._cut(BLOCK_ENTRIES, self.n_rows)
+
+    def blocks(self, slab: slice, size: int) -> Iterator[Block]:
+        for place, values in _dense_runs(self.entries, slab, size):
+            yield Block(place, values, None if self.weights is None else self.weights[place])
+
+    def column_blocks(self, band: slice, size: int) -> Iterator[tuple[slice, Array]]:
+        return ((place, values.T) for place, values in _dense_runs(self.entries.T, band, size))
+
+    def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
+        if not self.n_rows:
+            raise no_rows(self.layout)
+        share = _FULL_SHARE[self._kernels is not None]
+        if not diagonal and self.density > 2 * share:
+            return super().moments(precise=precise)
+        count = self._totals()[0] or 1
+        sums, other = self._raw_sums((1, 2 if diagonal else 0))
+        if not np.isfinite(sums).all():
+            self.refuse_bad_cell()
+        with np.errstate(all="ignore"):
+            is_full = 2 * sums * (sums / count) > other if diagonal else other > share * count
+            full, shift = np.flatnonzero(is_full), np.where(is_full, sums / count, 0)
+            if not diagonal:
+                return self._centred(shift, *self._square(full, shift), ROUNDOFF)
+            if len(full):
+                other[full], sums[full] = self._full_sums(full, shift[full])
+            return self._centred(shift, other, sums, ROUNDOFF)
+
+    def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
+        count, width = axes.shape
+        full = centring.full_columns(units.centre * units.live, units.spread)
+        slabs = self._product_slabs(count, len(full))
+        longest = max(slab.stop - slab.start for slab in slabs)
+        dtype = DOUBLE if precise or longest > _SINGLE_TERMS else SINGLE
+        centred = Centred(axes, units.centre, units.remainder, full, dtype)
+
+        def work(run: Iterator[slice]) -> Array:
+            # ZᵀY transposed, above ZᵀZ, above the weighted sum of the scores.
+            total = np.zeros((width * back + count + 1, count))
+            for slab in run:
+                entries, kept = self._piece(slab), list[Array]()
+                scores = weighted = centred.scores(entries, self._kernels, kept)
+                if self.weights is not None:
+                    weighted = scores * self.weights[slab, None].astype(dtype)
+                total[-count - 1 : -1] += scores.T @ weighted
+                if back:
+                    total[-1] += np.ones(len(scores), dtype) @ weighted
+                    centred.add_back(entries, weighted, self._kernels, kept, total[:width])
+            return total
+
+        # Each thread's total is as large as the axes.
+        most = self._most or max(2, len(self.entries.values) // axes.size)
+        total = reduce(iadd, progress.share(work, slabs, most))
+        if back:
+            total[:width] -= np.outer(centred.left_over, total[-1])
+        return total[:-1].T
+
+    def apply(self, operation: Operation, out: Any = None) -> Any:
+        centred = None if self.density > _DENSE_TRANSFORM else _prepare(operation)
+        if centred is None:
+            return super().apply(operation, out)
+
+        def write(slab: slice, target: Array) -> None:
+            target[...] = centred.scores(self._piece(slab), self._kernels)
+            if not is_finite(target):
+                # Dense blocks name the cell or the row that is to blame.
+                for place, values, _ in self.blocks(slab, self.slab):
+                    rows = slice(place.start - slab.start, place.stop - slab.start)
+                    self._run(operation, values, target[rows], place.start)
+
+        slabs = self._product_slabs(operation.width, len(centred.full))
+        return fill(out, operation, slabs, write, self._most)
+
+    @cached_property
+    def _kernels(self) -> Any:
+        return kernels_for(len(self.entries.values))
+
+    @cached_property
+    def _row_starts(self) -> Array:
+        return self.entries.row_starts()
+
+    @property
+    def _adds_up(self) -> bool:
+        """Whether repeated entries can be multiplied apart: SciPy's sums of short types wrap."""
+        return self.layout.dtype.itemsize >= 4
+
+    def _cut(self, entries: int, lines: int) -> list[slice]:
+        """Cut the rows into slabs of about this size or, if each takes a scan, into a few."""
+        total = len(self.entries.values)
+        if self.entries.format != "csr":
+            entries, lines = max(entries, total // _SCANS), max(lines, self.n_rows // _SCANS)
+        return cuts(self._row_starts, entries, lines)
+
+    def _stays_whole(self, count: int) -> bool:
+        """Tell whether CSC or COO is best multiplied as it is, at the price of all its scores."""
+        room = max(2 * BLOCK_ENTRIES, len(self.entries.values) // 2)
+        return self.entries.format != "csr" and self._adds_up and self.n_rows * count <= room
+
+    def _product_slabs(self, count: int, full: int) -> list[slice]:
+        """Cut the rows for a product with `count` vectors, in which `full` columns are dense."""
+        if self._stays_whole(count) and not (full and self.entries.format == "coo"):
+            return [slice(0, self.n_rows)]
+        # A slab goes through a (d, m) matrix, so it needs several entries for each column.
+        total, least = len(self.entries.values), 32 * self.layout.width
+        lines = max(_SINGLE_TERMS, least * self.n_rows // max(1, total))
+        lines = min(lines, max(1, 4 * BLOCK_ENTRIES // (count + full)))
+        return self._cut(max(block_size(total), min(least, total // 2)), lines)
+
+    def _piece(self, slab: slice) -> Entries:
+        """Return some rows, ready to be multiplied."""
+        whole = slab.stop - slab.start == self.n_rows and self._adds_up
+        entries = self.entries if whole else self.entries.rows(slab)
+        return entries if self._adds_up else entries.tidy()
+
+    def _total(self, of: Callable[[slice], Array], places: list[slice], most: int | None) -> Array:
+        return reduce(iadd, progress.share(lambda run: reduce(iadd, map(of, run)), places, most))
+
+    def _raw_sums(self, powers: tuple[int, int]) -> Array:
+        """Return Σ w xᵖ for each column, for both `powers`."""
+        weights = np.ones(self.n_rows) if self.weights is None else self.weights
+        entries, size = self.entries, block_size(len(self.entries.values))
+        if entries.format == "csc":
+
+            def of_columns(run: Iterator[slice]) -> list[Array]:
+                parts = (entries.part(place)[2].tidy() for place in run)
+                return [centring.raw_sums(part, weights, powers) for part in parts]
+
+            return np.hstack([*chain(*progress.share(of_columns, entries.cut(size)))])
+
+        def of_rows(slab: slice) -> Array:
+            return centring.raw_sums(entries.rows(slab).tidy(), weights[slab], powers)
+
+        slabs = self._cut(max(size, self.layout.width), self.n_rows)
+        return self._total(of_rows, slabs, self._most)
+
+    def _full_sums(self, full: Array, shift: Array) -> Array:
+        """Return Σ w y² and Σ w y in the `full` columns, for y = x − shift."""
+
+        def of(slab: slice) -> Array:
+            weights = None if self.weights is None else self.weights[slab]
+            groups = centring.dense_groups(self._piece(slab), full)
+            blocks = ((Block(slab, values, weights), shift[group]) for group, values in groups)
+            return np.hstack([kernels.sums([block], near, True, False) for block, near in blocks])
+
+        return self._total(of, self._product_slabs(1, len(full)), self._most)
+
+    def _square(self, full: Array, shift: Array) -> tuple[Array, Array]:
+        """Return Σ w y yᵀ and Σ w y, for y = x − shift."""
+        width = len(shift)
+        # Short sums round less, but each block adds a d × d matrix to the total.
+        lines = min(max(2**14, 32 * width), max(width, BLOCK_ENTRIES // (1 + len(full))))
+        size = max(block_size(len(self.entries.values)), width * width // 4)
+
+        def work(run: Iterator[slice]) -> Array:
+            total = np.zeros((width + 1, width))
+            for slab in run:
+                entries = self.entries.rows(slab).tidy()
+                roots = None if self.weights is None else np.sqrt(self.weights[slab])
+                for place in cuts(entries.first, size, lines):
+                    part, some = entries.rows(place), None if roots is None else roots[place]
+                    centring.add_square(part, some, full, shift, self._kernels, total)
+            return total
+
+        most = self._most if width <= OWN_SUMS_WIDTH else 1 + (self._kernels is not None)
+        total = reduce(iadd, progress.share(work, self._cut(size, lines), most))
+        square = np.tril(total[:-1])
+        square += np.tril(square, -1).T
+        if not len(full):
+            return square, total[-1].copy()
+        order = np.argsort(np.concatenate([np.delete(np.arange(width), full), full]))
+        return square[np.ix_(order, order)], total[-1, order]
+
+
+def _dense_runs(entries: Entries, slab: slice, size: int) -> Iterator[tuple[slice, Array]]:
+    """Fetch a slab of rows, and yield it dense in runs of `size`, after their places."""
+    rows = entries.rows(slab)
+    for place in threads.spans(slab.stop, size, slab.start):
+        yield place, rows.rows(slice(place.start - slab.start, place.stop - slab.start)).dense()
+
+
+def _prepare(operation: Operation) -> Centred | None:
+    """Return what applies `operation` to sparse rows; None if it needs dense ones."""
+    if not centring.is_product(operation):
+        return None
+    map = operation.map
+    if map not in _prepared:
+        full = centring.full_columns(map.centre, map.spread)
+        axes = centring.whitening_of(map)
+        _prepared[map] = Centred(axes, map.centre, map.remainder, full, operation.working)
+    return _prepared[map]

@@ -1,0 +1,125 @@
+"""Sums and products of centred sparse rows, which are never centred as a whole.
+
+For most columns, (X − 1cᵀ) V = X V − 1 (cᵀV) is exact enough. It cancels where a column's mean is
+large beside its spread. Such a column is mostly filled, since mean² ≤ fill × mean square, so it is
+made dense a block at a time, and centred before it is multiplied.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from sphering.core import threads
+from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
+from sphering.core.operations import Operation, Transform, combine
+from sphering.core.precision import DOUBLE, Array, DType
+from sphering.sources.sparse_products import Thin, lower_square
+from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries
+
+# A mean within this many spreads costs products at most a bit or two if it is taken off afterwards.
+_MILD_MEAN = 2
+
+
+def full_columns(centre: Array, spread: Array) -> Array:
+    """Return the columns that must be centred before they are multiplied."""
+    return np.flatnonzero(np.abs(centre) > _MILD_MEAN * spread)
+
+
+def dense_groups(entries: Entries, columns: Array) -> Iterator[tuple[slice, Array]]:
+    """Yield some `columns` as arrays of bounded size, after their places in `columns`."""
+    step = max(1, BLOCK_ENTRIES // max(1, entries.shape[0]))
+    # Each pick of columns from CSR goes through all of its entries.
+    for group in threads.spans(len(columns), 4 * step if entries.format == "csr" else step):
+        yield group, entries.dense(columns[group])
+
+
+class Centred:
+    """Products of Y = X − centre − remainder with (m, d) `axes`, in `dtype`."""
+
+    def __init__(
+        self, axes: Array, centre: Array, remainder: Array, full: Array, dtype: DType
+    ) -> None:
+        self.full, self.dtype = full, dtype
+        self._shift = centre[full].astype(dtype)
+        self.left_over = centre.astype(DOUBLE)
+        self.left_over[full] -= self._shift
+        self.left_over += remainder
+        columns = np.array(axes.T, dtype, order="C")
+        self._bias = (self.left_over @ axes.T).astype(dtype)
+        self._full_axes = columns[full]
+        columns[full] = 0
+        self._thin = Thin(columns)
+
+    def scores(self, entries: Entries, kernels: object, kept: list[Array] | None = None) -> Array:
+        """Return Y axesᵀ. If the full columns are one block, it is appended to `kept`."""
+        scores = self._thin.times(entries, kernels)
+        for group, block in self._full_blocks(entries):
+            scores += block @ self._full_axes[group]
+            if kept is not None and block.shape[1] == len(self.full):
+                kept.append(block)
+        return combine(np.subtract, scores, self._bias, scores)
+
+    def add_back(
+        self, entries: Entries, scores: Array, kernels: object, kept: list[Array], total: Array
+    ) -> None:
+        """Add (Y + `left_over`)ᵀ `scores` to the (d, m) `total`."""
+        cross = Thin(scores).times(entries.T, kernels)
+        for group, block in [(slice(None), kept[0])] if kept else self._full_blocks(entries):
+            cross[self.full[group]] = block.T @ scores
+        total += cross
+
+    def _full_blocks(self, entries: Entries) -> Iterator[tuple[slice, Array]]:
+        for group, block in dense_groups(entries, self.full):
+            yield group, combine(np.subtract, block, self._shift[group])
+
+
+def is_product(operation: Operation) -> bool:
+    """Tell whether all that `operation` does is to multiply centred rows by a matrix."""
+    map = operation.map
+    if type(operation) is not Transform or not map.n_outputs:
+        return False
+    if type(map) is DenseMap:
+        return not (map.keeps_shape and map.amplification > REFINED_AMPLIFICATION)
+    return type(map) is LowRankMap and not map.keeps_shape
+
+
+def whitening_of(map: Map) -> Array:
+    """Return that matrix, W, of shape (k, d)."""
+    if isinstance(map, DenseMap):
+        return map.whitening
+    assert isinstance(map, LowRankMap)
+    return map.matrices()[0]
+
+
+def raw_sums(entries: Entries, weights: Array, powers: tuple[int, int]) -> Array:
+    """Return Σ w xᵖ over each column's entries, for both `powers`. `entries` must be tidy."""
+    entries = entries.T.astype(DOUBLE)
+    raised = (entries.values**power if power != 1 else entries.values for power in powers)
+    return np.array([entries._replace(values=each).scipy() @ weights for each in raised])
+
+
+def add_square(
+    entries: Entries, roots: Array | None, full: Array, shift: Array, kernels: object, total: Array
+) -> None:
+    """Add the lower triangle of Σ w y yᵀ, above a last row Σ w y, to `total`, for y = x − shift.
+
+    `entries` is tidy CSR, and `roots` √w. Only the `full` columns have a shift. In `total` they
+    come last.
+    """
+    count = entries.shape[1] - len(full)
+    block = combine(np.subtract, entries.dense(full), shift[full]) if len(full) else None
+    if block is not None:
+        others = np.delete(np.arange(entries.shape[1]), full)
+        entries = Entries.of(entries.scipy()[:, others])
+    entries = entries.astype(DOUBLE)
+    if roots is not None:
+        entries = entries._replace(values=entries.values * roots.repeat(np.diff(entries.first)))
+    ones = np.ones(entries.shape[0]) if roots is None else roots
+    total[:count, :count] += lower_square(entries, kernels)
+    total[-1, :count] += entries.T.scipy() @ ones
+    if block is not None:
+        if roots is not None:
+            block *= roots[:, None]
+        total[count:-1, :count] += Thin(block).times(entries.T, kernels).T
+        total[count:-1, count:] += block.T @ block
+        total[-1, count:] += ones @ block

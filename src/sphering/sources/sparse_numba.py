@@ -1,0 +1,123 @@
+"""Sparse products compiled by Numba. Import this only if it is installed.
+
+The dense side is a panel: `LANES` columns, so that one of its rows is one vector of the processor.
+Numba does not vectorise such short loops, so the vector is a type of its own, with three
+instructions. The kernels release the GIL, and are kept on disk between runs.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+
+
+class _Lanes(types.Type):
+    """One row of a panel, in registers."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"Lanes({dtype})")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        scalar = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(scalar, LANES))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Return a pointer to the row that the first two arguments, a panel and an index, name."""
+    kind = signature.args[0]
+    start = context.make_array(kind)(context, builder, arguments[0]).data
+    vector = context.get_value_type(_Lanes(kind.dtype))
+    return builder.gep(builder.bitcast(start, vector.as_pointer()), [arguments[1]])
+
+
+@intrinsic
+def _load(_: Any, panel: Any, row: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return _Lanes(panel.dtype)(panel, types.intp), emit
+
+
+@intrinsic
+def _store(_: Any, panel: Any, row: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.void(panel, types.intp, lanes), emit
+
+
+@intrinsic
+def _add_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, factor, lanes = arguments
+        zeros, index = ir.Constant(lanes.type, None), ir.IntType(32)
+        first = builder.insert_element(zeros, factor, index(0))
+        factors = builder.shuffle_vector(first, zeros, ir.VectorType(index, LANES)(None))
+        fused = ["contract"]
+        return builder.fadd(total, builder.fmul(factors, lanes, flags=fused), flags=fused)
+
+    return total(total, total.dtype, lanes), emit
+
+
+def _compiled(function: Any) -> Any:
+    try:
+        return njit(nogil=True, cache=True)(function)
+    except RuntimeError:  # Numba found no folder that it may write its cache to.
+        return njit(nogil=True)(function)
+
+
+@_compiled
+def gather(starts: Any, indices: Any, values: Any, panel: Any, out: Any) -> None:
+    """Write A @ `panel` to `out`, which holds zeros, for the CSR matrix A."""
+    one, four = np.uintp(1), np.uintp(4)  # Unsigned indices spare the test for negative ones.
+    for row in range(len(starts) - 1):
+        entry, stop = np.uintp(starts[row]), np.uintp(starts[row + 1])
+        # Four sums, so that an addition need not wait for the one before.
+        a = b = c = d = _load(out, row)
+        while entry + four <= stop:
+            second, third, fourth = entry + one, entry + one + one, entry + four - one
+            a = _add_scaled(a, values[entry], _load(panel, indices[entry]))
+            b = _add_scaled(b, values[second], _load(panel, indices[second]))
+            c = _add_scaled(c, values[third], _load(panel, indices[third]))
+            d = _add_scaled(d, values[fourth], _load(panel, indices[fourth]))
+            entry += four
+        for rest in range(entry, stop):
+            a = _add_scaled(a, values[rest], _load(panel, indices[rest]))
+        _store(out, row, _add_scaled(_add_scaled(a, 1, b), 1, _add_scaled(c, 1, d)))
+
+
+@_compiled
+def scatter(starts: Any, indices: Any, values: Any, panel: Any, out: Any) -> None:
+    """Add A @ `panel` to `out`, for the CSC matrix A."""
+    for column in range(len(starts) - 1):
+        lanes = _load(panel, column)
+        for entry in range(np.uintp(starts[column]), np.uintp(starts[column + 1])):
+            row = indices[entry]
+            _store(out, row, _add_scaled(_load(out, row), values[entry], lanes))
+
+
+@_compiled
+def scatter_entries(rows: Any, columns: Any, values: Any, panel: Any, out: Any) -> None:
+    """Add A @ `panel` to `out`, for the COO matrix A."""
+    for entry in range(len(values)):
+        row, lanes = rows[entry], _load(panel, columns[entry])
+        _store(out, row, _add_scaled(_load(out, row), values[entry], lanes))
+
+
+@_compiled
+def add_pairs(starts: Any, indices: Any, values: Any, out: Any) -> None:
+    """Add the lower triangle of AᵀA to `out`, for a CSR matrix A with ascending indices."""
+    for row in range(len(starts) - 1):
+        first = np.uintp(starts[row])
+        for entry in range(first, np.uintp(starts[row + 1])):
+            line, value = out[indices[entry]], values[entry]
+            for other in range(first, entry + np.uintp(1)):
+                line[np.uintp(indices[other])] += value * values[other]

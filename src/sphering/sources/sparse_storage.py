@@ -1,0 +1,182 @@
+"""Parts of a SciPy sparse matrix, cut without changing it and mostly without a copy."""
+
+import math
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from sphering.core import threads
+from sphering.core.precision import Array, DType
+
+# How many entries to work on at a time. A matrix with no more is one block, free to be converted.
+BLOCK_ENTRIES = 2**20
+
+# Fewer entries than this are not worth a thread.
+SHARED_ENTRIES = 2**17
+
+# A scan's masks of this many entries stay in the cache.
+_SCANNED = 2**17
+
+_CLASSES = {"csr": sparse.csr_array, "csc": sparse.csc_array}
+_FLIPPED = {"csr": "csc", "csc": "csr", "coo": "coo"}
+
+
+class Entries(NamedTuple):
+    """The arrays of a sparse matrix. Indices may be in any order, and may repeat.
+
+    SciPy's own objects take 20 µs to make, copy any small view that they are given, and sort
+    their arrays in place when they see fit.
+
+    Attributes
+    ----------
+    first, second
+        `indptr` and `indices` or, for COO, the row and the column of each entry.
+    """
+
+    format: str
+    shape: tuple[int, int]
+    values: Array
+    first: Array
+    second: Array
+
+    @classmethod
+    def of(cls, matrix: Any) -> "Entries":
+        """Look at a matrix. COO whose rows or columns are in order is as good as CSR or CSC."""
+        if matrix.format == "coo" and matrix.nnz > BLOCK_ENTRIES:
+            for axis, format in enumerate(_CLASSES):
+                lines, indices = matrix.coords[axis], matrix.coords[1 - axis]
+                if _ascends(lines):
+                    starts = lines.searchsorted(
+                        np.arange(matrix.shape[axis] + 1, dtype=lines.dtype)
+                    )
+                    return cls(format, matrix.shape, matrix.data, starts, indices)
+            return cls("coo", matrix.shape, matrix.data, *matrix.coords)
+        if matrix.format not in _CLASSES:
+            matrix = matrix.tocsr()
+        count = matrix.indptr[-1]
+        values, indices = matrix.data[:count], matrix.indices[:count]
+        return cls(matrix.format, matrix.shape, values, matrix.indptr, indices)
+
+    @property
+    def T(self) -> "Entries":
+        """The transpose."""
+        indices = (self.second, self.first) if self.format == "coo" else (self.first, self.second)
+        return Entries(_FLIPPED[self.format], self.shape[::-1], self.values, *indices)
+
+    def scipy(self) -> Any:
+        """Return a SciPy array on the same memory."""
+        if self.format == "coo":
+            matrix = sparse.coo_array(self.shape)
+            matrix.data, matrix.coords = self.values, (self.first, self.second)
+            matrix.has_canonical_format = False
+            return matrix
+        matrix = _CLASSES[self.format](self.shape)
+        matrix.data, matrix.indices = self.values, self.second
+        matrix.indptr = self.first.astype(self.second.dtype, copy=False)
+        return matrix
+
+    def astype(self, dtype: DType) -> "Entries":
+        """Convert the values, unless they have that type."""
+        return self._replace(values=self.values.astype(dtype, copy=False))
+
+    def tidy(self) -> "Entries":
+        """Return CSR or CSC with its indices in order and none twice; a copy, unless it is so."""
+        matrix = self.scipy()
+        if matrix.has_canonical_format:
+            return self
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+        return Entries.of(matrix)
+
+    def rows(self, place: slice) -> "Entries":
+        """Return these rows as CSR: a view of CSR, and one scan and a copy of another format."""
+        start, stop, _ = place.indices(self.shape[0])
+        shape = (stop - start, self.shape[1])
+        if self.format == "csr":
+            if shape == self.shape:
+                return self
+            starts = self.first[start : stop + 1]
+            inside = slice(starts[0], starts[-1])
+            return Entries(
+                "csr", shape, self.values[inside], starts - starts[0], self.second[inside]
+            )
+        rows, found = self._entry_rows(), [np.empty(0, np.intp)]
+        for part in threads.spans(len(rows), _SCANNED):
+            found.append(np.flatnonzero((rows[part] >= start) & (rows[part] < stop)) + part.start)
+        kept = np.concatenate(found)
+        values, rows = self.values[kept], rows[kept] - start
+        if self.format == "csc":
+            part_of = Entries("csc", shape, values, kept.searchsorted(self.first), rows)
+        else:
+            part_of = Entries("coo", shape, values, rows, self.second[kept])
+        return Entries.of(part_of.scipy().tocsr())
+
+    def dense(self, columns: Array | None = None) -> Array:
+        """Return the matrix as an array, whole or in these `columns` alone."""
+        if columns is not None and self.format == "coo":
+            return self.rows(slice(None)).dense(columns)
+        return (self.scipy() if columns is None else self.scipy()[:, columns]).toarray()
+
+    def row_starts(self) -> Array:
+        """Return the `indptr` that this matrix would have as CSR."""
+        if self.format == "csr":
+            return self.first
+        rows, starts = self._entry_rows(), np.zeros(self.shape[0] + 1, np.intp)
+        for part in threads.spans(len(rows), max(BLOCK_ENTRIES, len(starts))):
+            starts[1:] += np.bincount(rows[part], minlength=self.shape[0])
+        return starts.cumsum(out=starts)
+
+    def cut(self, size: int) -> list[slice]:
+        """Return places for `part`, of about `size` entries each."""
+        if self.format == "coo":
+            return threads.even_spans(len(self.values), size)
+        return cuts(self.first, size)
+
+    def part(self, place: slice) -> tuple[slice, slice, "Entries"]:
+        """Return a view of some rows of CSR, columns of CSC or entries of COO, after its box."""
+        everything = slice(None)
+        if self.format == "csr":
+            return place, everything, self.rows(place)
+        if self.format == "csc":
+            return everything, place, self.T.rows(place).T
+        arrays = (array[place] for array in (self.values, self.first, self.second))
+        return everything, everything, Entries("coo", self.shape, *arrays)
+
+    def check(self) -> None:
+        """Refuse an index outside the shape. SciPy does not, and its products then crash."""
+        if self.format == "coo" or not len(self.second):
+            return
+        length = self.shape[self.format == "csr"]
+        if self.second.view(f"u{self.second.itemsize}").max() >= length:
+            index = self.second.min() if self.second.min() < 0 else self.second.max()
+            raise ValueError(
+                f"X's indices include {index}, outside the range from 0 to {length - 1} that its "
+                "shape allows. Build it again with the right shape, and indices that start at 0."
+            )
+
+    def _entry_rows(self) -> Array:
+        return self.first if self.format == "coo" else self.second
+
+
+def cuts(starts: Array, entries: int, lines: int | None = None) -> list[slice]:
+    """Cut lines with this `indptr` into even runs of about `entries`, and of at most `lines`."""
+    count, total = len(starts) - 1, int(starts[-1])
+    marks = [run.start for run in threads.even_spans(total, entries)[1:]]
+    edges = {0, count, *starts.searchsorted(np.array(marks, starts.dtype)).tolist()}
+    runs = []
+    for start, stop in pairwise(sorted(edges)):
+        pieces = math.ceil((stop - start) / (lines or count))
+        runs += threads.spans(stop, math.ceil((stop - start) / pieces), start)
+    return runs
+
+
+def block_size(total: int) -> int:
+    """Return how many of `total` entries to put in a block, so that threads get one each."""
+    return min(BLOCK_ENTRIES, max(SHARED_ENTRIES, total - 1))
+
+
+def _ascends(lines: Array) -> bool:
+    parts = (lines[part.start : part.stop + 1] for part in threads.spans(len(lines), BLOCK_ENTRIES))
+    return all((part[:-1] <= part[1:]).all() for part in parts)

@@ -1,0 +1,276 @@
+"""Data that is really sparse, in every form. The contract tests give it the hard cases."""
+
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+import sphering
+from sphering.sources import sparse as sparse_rows
+from sphering.sources import sparse_centring, sparse_products, sparse_storage
+from tests.data import assert_white, variances
+
+
+def counts(n=700, d=90, fill=0.04, seed=0):
+    """Return small counts, with a few fuller columns, an empty column and an empty row."""
+    random = np.random.default_rng(seed)
+    X = random.integers(1, 9, (n, d)) * (random.random((n, d)) < fill)
+    X[:, 3] = random.integers(0, 3, n)
+    X[:, 5] = random.integers(90, 100, n)
+    X[:, 7] = X[11] = 0
+    return X
+
+
+def untidy(X, form):
+    """Return X with each entry in two parts, and its indices out of order."""
+    half = sparse.coo_array(X // 2 if X.dtype.kind != "b" else X)
+    rest = sparse.coo_array(X - X // 2 if X.dtype.kind != "b" else X)
+    rows, columns = np.hstack([half.coords, rest.coords])
+    lines, indices = (columns, rows) if form == "csc" else (rows, columns)
+    order = np.random.default_rng(0).permutation(len(rows))
+    values = np.hstack([half.data, rest.data])
+    if form == "coo":
+        return sparse.coo_array((values[order], (rows[order], columns[order])), X.shape)
+    order = order[np.argsort(lines[order], kind="stable")]
+    starts = lines[order].searchsorted(np.arange(X.shape[form == "csc"] + 1))
+    return getattr(sparse, f"{form}_array")((values[order], indices[order], starts), X.shape)
+
+
+def wide_indices(matrix):
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
+    return matrix
+
+
+FORMS = {
+    "csr": sparse.csr_array,
+    "csc matrix": sparse.csc_matrix,
+    "coo by rows": sparse.coo_matrix,
+    "coo by columns": lambda X: sparse.csc_array(X).tocoo(),
+    "csr 64": lambda X: wide_indices(sparse.csr_matrix(X)),
+    "csc 64": lambda X: wide_indices(sparse.csc_array(X)),
+    "untidy csr": lambda X: untidy(X, "csr"),
+    "untidy csc": lambda X: untidy(X, "csc"),
+    "untidy coo": lambda X: untidy(X, "coo"),
+    "lil": sparse.lil_array,
+}
+
+
+@pytest.fixture(params=["scipy", "numba"])
+def engine(request, monkeypatch):
+    if request.param == "numba":
+        pytest.importorskip("numba")
+    least = 0 if request.param == "numba" else np.inf
+    monkeypatch.setattr(sparse_products, "COMPILED_ENTRIES", least)
+
+
+def cut_into(monkeypatch, entries):
+    for module in (sparse_rows, sparse_centring, sparse_products, sparse_storage):
+        monkeypatch.setattr(module, "BLOCK_ENTRIES", entries)
+    monkeypatch.setattr(sparse_rows, "_SMALL_CELLS", 0)
+
+
+@pytest.fixture
+def blocked(monkeypatch):
+    """Send small matrices down the path of large ones, in two threads."""
+    cut_into(monkeypatch, 1500)
+    with threadpool_limits(2):
+        yield
+
+
+def assert_same_fit(found, expected, rtol=1e-9):
+    assert_allclose(found.explained_variance_, expected.explained_variance_, rtol=rtol)
+    assert_allclose(found.noise_variance_, expected.noise_variance_, rtol=100 * rtol)
+    assert_allclose(found.components_, expected.components_, atol=1000 * rtol)
+    assert_allclose(found.mean_, expected.mean_, rtol=rtol)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("solver", ["covariance_eigh", "arpack"])
+def test_every_form_gives_the_dense_answer_and_is_left_alone(blocked, engine, form, solver):
+    X, weights = counts().astype(float), np.random.default_rng(1).integers(0, 3, 700)
+    matrix = FORMS[form](X)
+    before = pickle.dumps(matrix)
+    for sample_weight, scale in ((None, False), (weights, True)):
+        pca = sphering.PCA(5, scale=scale, svd_solver=solver).fit(matrix, None, sample_weight)
+        assert_same_fit(pca, sphering.PCA(5, scale=scale).fit(X, None, sample_weight))
+        assert_allclose(pca.transform(matrix), pca.transform(X), atol=1e-12)
+    assert_allclose(pca.reconstruction_error(matrix), pca.reconstruction_error(X))
+    assert pickle.dumps(matrix) == before
+
+
+@pytest.mark.parametrize("form", ["csr", "untidy csc", "untidy coo"])
+@pytest.mark.parametrize("full", [True, False])
+def test_a_matrix_multiplied_as_it_is_stored(blocked, engine, monkeypatch, form, full):
+    monkeypatch.setattr(sparse_rows.SparseRows, "_stays_whole", lambda *_: form != "csr")
+    X = counts(300, 400)[:, 0 if full else 6 :].astype(float)
+    pca = sphering.PCA(5, svd_solver="arpack").fit(FORMS[form](X))
+    assert_same_fit(pca, sphering.PCA(5).fit(X))
+    assert_allclose(pca.transform(FORMS[form](X)), pca.transform(X), atol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["csr", "untidy csr", "untidy csc", "untidy coo"])
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+def test_counts_of_any_type(blocked, form, dtype):
+    X = counts().astype(dtype)
+    for solver in ("covariance_eigh", "arpack"):
+        pca = sphering.PCA(4, svd_solver=solver).fit(FORMS[form](X))
+        rtol = 1e-5 if dtype == np.float32 else 1e-9
+        assert_allclose(pca.explained_variance_, variances(X)[:4], rtol=rtol)
+    scores = pca.transform(FORMS[form](X))
+    assert scores.dtype == pca.transform(X).dtype
+    assert_allclose(scores, pca.transform(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc matrix", "untidy coo"])
+@pytest.mark.parametrize("solver", ["auto", "gram", "full"])
+def test_wide_data_with_its_features_in_rows(blocked, form, solver):
+    X = counts(40, 900).astype(float)
+    pca = sphering.PCA(30, sample_axis=1, svd_solver=solver).fit(FORMS[form](X.T))
+    assert_same_fit(pca, sphering.PCA(30).fit(X))
+    assert_allclose(pca.transform(FORMS[form](X.T)), pca.transform(X.T), atol=1e-12)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc matrix"])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "arpack"])
+@pytest.mark.parametrize(("dtype", "mean"), [(np.float32, 1e5), (np.float64, 1e12)])
+def test_a_nearly_constant_column_is_exact(blocked, engine, form, solver, dtype, mean):
+    X = counts().astype(dtype)
+    X[:, 5] += mean
+    pca = sphering.PCA(6, whiten=True, svd_solver=solver).fit(FORMS[form](X))
+    assert_allclose(pca.explained_variance_, variances(X)[:6], rtol=1e-5 if mean < 1e6 else 1e-9)
+    assert_white(pca.transform(FORMS[form](X)), 6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_sums_of_equal_terms_do_not_drift(engine, dtype):
+    random, n, d = np.random.default_rng(0), 400_000, 40
+    shares = 0.97 ** np.arange(d)
+    labels = random.choice(d, n, p=shares / shares.sum())
+    X = sparse.csr_array((np.full(n, 0.1, dtype), labels, np.arange(n + 1)), (n, d))
+    found = np.bincount(labels) / n
+    truth = np.linalg.eigvalsh(np.diag(found) - np.outer(found, found))[::-1]
+    truth *= float(X.data[0]) ** 2 * n / (n - 1)
+    streamed = sphering.PCA().partial_fit(X)
+    assert streamed.rank_ == d - 1
+    assert_allclose(streamed.explained_variance_[:-1], truth[:-1], rtol=1e-6)
+    for matrix in (X, X.tocsc()):
+        pca = sphering.PCA(3, svd_solver="arpack").fit(matrix)
+        assert_allclose(pca.explained_variance_, truth[:3], rtol=3e-5)
+
+
+def test_batches_and_partial_fit(blocked):
+    X = counts(2600).astype(float)
+    batches = [sparse.csr_array(X[:1200]), sparse.coo_array(X[1200:1201])]
+    batches += [X[1201:1300], sparse.csc_array(X[1300:]), sparse.csr_array((0, 90))]
+    expected, running = sphering.PCA(5).fit(X), sphering.PCA(5)
+    for batch in batches:
+        running.partial_fit(batch)
+    assert_same_fit(running, expected)
+    streamed = sphering.PCA(5, svd_solver="arpack")
+    assert_allclose(
+        streamed.fit_transform(sphering.Batches(batches)), expected.transform(X), atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("method", ["zca", "pca-cor", "cholesky"])
+def test_whitening(blocked, method):
+    matrix = sparse.csr_array(counts())
+    whitener = sphering.Whitener(method)
+    scores = whitener.fit_transform(matrix)
+    assert_white(scores, 89)
+    assert_array_equal(whitener.inverse_transform(scores, dtype=int), matrix.toarray())
+
+
+def test_a_matrix_of_zeros(blocked):
+    for solver in ("auto", "arpack"):
+        pca = sphering.PCA(2, svd_solver=solver)
+        assert not pca.fit_transform(sparse.csc_array((300, 400))).any()
+        assert pca.rank_ == 0
+    assert pca.transform(sparse.csr_array((0, 400))).shape == (0, 2)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc matrix", "untidy coo"])
+def test_a_bad_cell_is_named(blocked, engine, form):
+    X = counts().astype(float)
+    pca = sphering.PCA(4).fit(X)
+    X[654, 7] = np.nan
+    for call in (pca.fit, pca.transform, sphering.PCA(4, svd_solver="arpack").fit):
+        with pytest.raises(ValueError, match=r"NaN.* row 654, column 7"):
+            call(FORMS[form](X))
+
+
+def test_indices_that_start_at_one_are_refused():
+    values, indices, starts = np.ones(3), np.array([1, 2, 3]), np.arange(4)
+    with pytest.raises(ValueError, match="include 3, outside the range from 0 to 2"):
+        sphering.PCA().fit(sparse.csr_array((values, indices, starts), (3, 3)))
+    assert sphering.PCA().fit(sparse.csr_array((values, indices - 1, starts), (3, 3))).rank_ == 2
+
+
+def test_other_numbers_of_axes_are_refused():
+    with pytest.raises(ValueError, match="needs an axis for samples"):
+        sphering.PCA().fit(sparse.coo_array(np.ones(4)))
+    stack = sparse.coo_array(counts(20, 12).reshape(20, 3, 4))
+    with pytest.raises(ValueError, match=r"X.reshape\(X.shape\[0\], -1\)"):
+        sphering.PCA().fit(stack)
+    assert sphering.PCA().fit(stack.reshape(stack.shape[0], -1)).n_features_in_ == 12
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "arpack"])
+def test_a_large_matrix_is_never_copied_whole(monkeypatch, form, solver):
+    cut_into(monkeypatch, 2**14)
+    matrix = sparse.random_array((40_000, 200), density=0.1, format=form, rng=0, dtype=np.float32)
+    pca = sphering.PCA(2, svd_solver=solver)
+    matrix = matrix.multiply(np.arange(1, 201, dtype=np.float32) ** -1).asformat(form)
+    pca.fit(matrix.tocsr()[:2000])  # Imports are not working memory.
+    tracemalloc.start()
+    with threadpool_limits(1):
+        pca.fit(matrix).transform(matrix)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.6 * 8 * matrix.nnz
+
+
+def test_the_planner_knows_that_sparse_products_are_cheap():
+    tall = sparse.random_array((30_000, 300), density=0.01, format="csr", rng=0)
+    assert sphering.PCA(20).fit(tall).plan_.solver == "covariance_eigh"
+    broad = sparse.random_array((4000, 30_000), density=0.001, format="csr", rng=0)
+    assert sphering.PCA(2).fit(broad.multiply(1 / np.arange(1, 30_001))).plan_.solver == "arpack"
+
+
+SECOND_RUN = """
+import sys, numpy as np, scipy.sparse
+from sphering.model import Settings, fit
+from sphering.sources import sparse_products
+
+X = scipy.sparse.random_array((3000, 100), density=0.05, format="csr", rng=0)
+settings = Settings(n_components=4, svd_solver="arpack")
+fit(settings, X)
+assert "numba" not in sys.modules
+sparse_products.COMPILED_ENTRIES = 0
+fit(settings, X)
+print(sparse_products.kernels_for(0).gather.stats.cache_misses.total())
+"""
+
+
+def test_kernels_are_compiled_once_and_only_for_large_work():
+    pytest.importorskip("numba")
+    command = [sys.executable, "-c", SECOND_RUN]
+    misses = [subprocess.check_output(command, text=True) for _ in range(2)]
+    assert int(misses[1]) == 0
+
+
+def test_scipy_serves_without_numba(blocked, monkeypatch):
+    monkeypatch.setattr(sparse_products, "COMPILED_ENTRIES", 0)
+    monkeypatch.setattr(sparse_products, "_compiled", sparse_products._compiled.__wrapped__)
+    monkeypatch.delitem(sys.modules, "sphering.sources.sparse_numba", raising=False)
+    monkeypatch.setitem(sys.modules, "numba", None)
+    assert sparse_products.kernels_for(10**9) is None
+    pca = sphering.PCA(4, svd_solver="arpack").fit(sparse.csr_array(counts()))
+    assert_allclose(pca.explained_variance_, variances(counts())[:4])
