@@ -17,8 +17,8 @@ from sphering.files.tables import ReadOptions, Table, output_format
 from sphering.files.tables.errors import listed, quoted
 from sphering.model import Model
 
-_ROUND_TRIP_ULPS = 256
-"""The way there and back moves a cell by less than this many roundings of its column's spread."""
+_ROUND_TRIP_ERROR = 1e-12
+"""Of a column's spread: the most that a map's way there and back moves a cell by rounding."""
 
 _EXACT_POWERS_OF_TEN = 22
 
@@ -116,10 +116,9 @@ def _tidied(rows: Array, model: Model) -> Array:
         return rows
     units = model.spectrum.units
     with np.errstate(all="ignore"):
-        sizes = _ROUND_TRIP_ULPS * units.spread + 2 * np.abs(units.centre)
-        slack = np.finfo(np.float64).eps * sizes
-        # On a grid ten times the slack, few cells are near a point by chance.
-        steps = 10 ** np.clip(np.floor(-np.log10(10 * slack)), 0, _EXACT_POWERS_OF_TEN)
+        slack = _ROUND_TRIP_ERROR * units.spread * units.live + 2 * np.spacing(np.abs(units.centre))
+        # On a grid a hundred times the slack, few cells are near a point by chance.
+        steps = 10 ** np.clip(np.floor(-np.log10(100 * slack)), 0, _EXACT_POWERS_OF_TEN)
         short = np.rint(rows * steps) / steps + 0.0
         return np.where(np.abs(short - rows) <= slack, short, rows)
 

@@ -2,8 +2,10 @@
 
 import io
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
+from typing import Any
 
 import polars as pl
 import xlsxwriter
@@ -26,37 +28,39 @@ def write_sheet(
         )
     names = pl.DataFrame([first.columns], orient="row")
     packed = io.BytesIO()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        xlsxwriter.Workbook(
-            packed, {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
-        ) as book,
-    ):
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(int(header), 0)
-        dates = {
-            pl.Date: book.add_format({"num_format": "yyyy-mm-dd"}),
-            pl.Datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
-        }
-        row = 0
-        for frame in chain([names] * header, [first], frames):
-            frame = pl.DataFrame({str(j): _storable(column) for j, column in enumerate(frame)})
-            # `write` would make a formula of "=A1" and a link of an address, so it is not used.
-            writers = [
-                sheet.write_number
-                if dtype.is_numeric()
-                else sheet.write_string
-                if dtype == pl.String
-                else sheet.write_datetime
-                for dtype in frame.dtypes
-            ]
-            styles = [dates.get(dtype.base_type()) for dtype in frame.dtypes]
-            for cells in frame.iter_rows():
-                for column, cell in enumerate(cells):
-                    if cell is not None and cell != "":
-                        writers[column](row, column, cell, styles[column])
-                row += 1
+    with tempfile.TemporaryDirectory() as scratch:
+        settings = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
+        try:
+            with xlsxwriter.Workbook(packed, settings) as book:
+                _fill(book, chain([names] * header, [first], frames), header)
+        except xlsxwriter.exceptions.FileCreateError as error:
+            raise error.args[0] from None
     file.write(packed.getbuffer())
+
+
+def _fill(book: xlsxwriter.Workbook, frames: Iterator[pl.DataFrame], header: bool) -> None:
+    sheet = book.add_worksheet()
+    sheet.freeze_panes(int(header), 0)
+    dates: dict[Any, Any] = {
+        pl.Date: book.add_format({"num_format": "yyyy-mm-dd"}),
+        pl.Datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+    }
+
+    def writer(dtype: pl.DataType) -> Callable[[int, int, Any], int]:
+        # `write` would make a formula of "=A1" and a link of an address, so it is not used.
+        if dtype.base_type() in dates:
+            return partial(sheet.write_datetime, cell_format=dates[dtype.base_type()])
+        return sheet.write_number if dtype.is_numeric() else sheet.write_string
+
+    row = 0
+    for frame in frames:
+        stored = pl.DataFrame({str(j): _storable(column) for j, column in enumerate(frame)})
+        writers = [writer(dtype) for dtype in stored.dtypes]
+        for cells in stored.iter_rows():
+            for column, cell in enumerate(cells):
+                if cell is not None and cell != "":
+                    writers[column](row, column, cell)
+            row += 1
 
 
 def _storable(column: pl.Series) -> pl.Series:

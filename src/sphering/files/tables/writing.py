@@ -4,9 +4,11 @@ import gzip
 import io
 import os
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -14,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from sphering.files.atomic import replacing
+from sphering.files.tables import limits
 from sphering.files.tables.errors import TableError, first_line, quoted
 from sphering.files.tables.roles import distinct
 from sphering.files.tables.table import Batch
@@ -164,21 +167,27 @@ def _write_text(file: _Output, frames: Iterable[pl.DataFrame], mark: str, header
 def _write_columnar(file: _Output, frames: Iterator[pl.DataFrame], form: str) -> None:
     from polars.io.plugins import register_io_source
 
-    first = next(frames)
+    first, stopped = next(frames), threading.Event()
 
     def source(*pushed_down: Any) -> Iterator[pl.DataFrame]:
         try:
-            yield from chain([first], frames)
+            yield from takewhile(lambda _: not stopped.is_set(), chain([first], frames))
         except BaseException as error:
             file.failure = error
             raise
 
-    table = register_io_source(source, schema=first.schema)
-    if form == "Parquet":
-        # A row group is held in memory until it is full.
-        table.sink_parquet(cast(IO[bytes], file), row_group_size=max(1, (4 << 20) // first.width))
-    else:
-        table.sink_ipc(cast(IO[bytes], file), record_batch_size=max(1, (4 << 20) // first.width))
+    table, stream = register_io_source(source, schema=first.schema), cast(IO[bytes], file)
+    # A group of rows is held in memory until it is full.
+    rows = max(1, limits.BLOCK_BYTES // 4 // first.width)
+    # Python handles a signal only when its main thread is not waiting inside Polars.
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            if form == "Parquet":
+                pool.submit(table.sink_parquet, stream, row_group_size=rows).result()
+            else:
+                pool.submit(table.sink_ipc, stream, record_batch_size=rows).result()
+        finally:
+            stopped.set()
 
 
 def _write_npy(

@@ -1,0 +1,59 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import sphering
+from sphering.cli.app import app
+
+
+def test_check_tells_white_from_not(cli, iris):
+    facts = cli("check iris.csv --json", 1).facts
+    assert facts["whiteness"] == pytest.approx(sphering.whiteness(iris))
+    assert cli("check iris.csv --tolerance 4 --json").facts["is_white"]
+    cli("whiten iris.csv -o white.csv")
+    assert "yes" in cli("check white.csv --tolerance 1e-9").out
+
+
+@pytest.mark.parametrize("method", ["zca", "pca"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whitened_singular_data_is_white(cli, method, dtype):
+    np.save("digits.npy", load_digits().data.astype(dtype))
+    cli(f"whiten digits.npy --method {method} -o white.npy")
+    assert cli("check white.npy --json").facts["rank"] == 61
+
+
+@pytest.mark.parametrize("spreads", [[1, 1, 1, 1e-3], [1e-9] * 4])
+def test_faint_data_is_not_white(cli, iris, spreads):
+    np.save("faint.npy", sphering.Whitener().fit_transform(iris) * spreads)
+    assert cli("check faint.npy --json", 1).facts["whiteness"] > 0.99
+
+
+def test_info_repeats_the_fit(cli):
+    fitted = cli("pca iris.csv --scale -k 2 --model model.npz --json").facts
+    described = cli("info model.npz --json").facts
+    assert described.items() <= fitted.items()
+    assert {"n_samples", "feature_names", "label_columns", "rank"} <= described.keys()
+
+
+def test_info_on_another_kind_of_file(cli):
+    assert "not a sphering model" in cli("info iris.csv", 2).err
+
+
+@pytest.mark.parametrize("command", [c.callback.__name__ for c in app.registered_commands])
+def test_help_has_an_example(cli, command):
+    assert re.search(rf"Examples?:[\s\S]*sphering {command} ", cli(f"{command} --help").out)
+
+
+def test_version(cli):
+    assert cli("--version").out == f"sphering {sphering.__version__}\n"
+
+
+def test_the_manuals_example(cli):
+    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
+    example = page.split("```console\n")[1].split("```")[0]
+    for step in example.split("$ sphering ")[1:]:
+        line, _, shown = step.partition("\n")
+        assert cli(line).out.startswith(shown)

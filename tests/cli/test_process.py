@@ -1,0 +1,147 @@
+"""What only a real process shows: its imports, its pipes, its limits and its signals."""
+
+import ctypes
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+SPHERING = [sys.executable, "-m", "sphering"]
+
+# The real program, but for a halt after its first batch has been written.
+HALTING = """
+import time
+from sphering.cli import data, main
+from sphering.files.tables import limits
+limits.BLOCK_BYTES = 1 << 16
+write_table = data.write_table
+
+def halting(batches):
+    yield next(batches)
+    yield next(batches)
+    print("halted", flush=True)
+    for batch in batches:
+        time.sleep(0.01)
+        yield batch
+    print("ran to the end", flush=True)
+
+data.write_table = lambda target, batches, *rest, **form: write_table(
+    target, halting(batches), *rest, **form
+)
+main()
+"""
+
+
+def obey_permissions():
+    """Root may write anywhere, so a child of root's gives that right up."""
+    drop_capability, override_permissions = 24, 1
+    if os.geteuid() == 0:
+        assert ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) == 0
+
+
+def execute(*arguments, **settings):
+    settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | settings
+    return subprocess.run(arguments, text=True, timeout=60, **settings)
+
+
+def contents():
+    return {path.name: path.read_bytes() for path in Path().iterdir()}
+
+
+@pytest.fixture
+def old(iris):
+    """A large input, old outputs, and what the folder then holds."""
+    np.save("large.npy", np.random.default_rng(0).normal(size=(1_000_000, 2)).astype("f4"))
+    for name in ("out.csv", "out.parquet", "out.xlsx", "model.npz"):
+        Path(name).write_text("old")
+    return contents()
+
+
+def test_a_plain_file_needs_no_heavy_import(iris):
+    traced = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    result = execute(*SPHERING, "pca", "iris.csv", "-o", "out.csv", env=traced)
+    imported = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
+    assert (result.returncode, "polars" in imported) == (0, True)
+    assert not imported & {"sklearn", "scipy", "pandas", "chardet", "clevercsv", "matplotlib"}
+
+
+def test_pipeline_under_an_ascii_locale(iris):
+    text = Path("iris.csv").read_text().replace("species", "Gattung_ä")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    white = execute(*SPHERING, "whiten", "-", "-o", "-", input=text, env=ascii_only)
+    checked = execute(*SPHERING, "check", "-", input=white.stdout, env=ascii_only)
+    assert white.stdout.splitlines()[0] == text.splitlines()[0]
+    assert (checked.returncode, checked.stderr) == (0, "")
+
+
+def test_redirected_input_is_not_overwritten(iris):
+    before = contents()
+    with Path("iris.csv").open() as file:
+        result = execute(*SPHERING, "pca", "-", "-o", "iris.csv", stdin=file)
+    assert (result.returncode, contents()) == (2, before)
+
+
+@pytest.mark.parametrize("arguments", [["large.npy", "-o", "-"], ["iris.csv"]])
+def test_closed_pipe_is_silent(old, arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = execute(*SPHERING, "pca", *arguments, stdout=writer)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, "")
+
+
+def test_full_standard_output(iris):
+    with Path("/dev/full").open("w") as full:
+        result = execute(*SPHERING, "pca", "iris.csv", "-o", "-", stdout=full)
+    assert result.returncode == 2
+    assert result.stderr == "sphering: standard output: No space left on device.\n"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+def test_disk_that_fills_in_the_middle_of_a_write(old, name):
+    result = execute(
+        *SPHERING,
+        *("pca", "large.npy", "-o", name, "--model", "model.npz"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+    )
+    assert (result.returncode, result.stderr) == (2, f"sphering: {name}: File too large.\n")
+    assert contents() == old
+
+
+def test_read_only_folder(old):
+    Path().chmod(0o555)
+    result = execute(*SPHERING, "pca", "iris.csv", "-o", "out.csv", preexec_fn=obey_permissions)
+    Path().chmod(0o755)
+    assert (result.returncode, result.stderr) == (
+        2,
+        "sphering: out.csv: Its folder is read-only.\n",
+    )
+    assert contents() == old
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_signal_in_the_middle_of_a_write(old, number, name):
+    with subprocess.Popen(
+        [sys.executable, "-c", HALTING, "pca", "large.npy", "-o", name, "--model", "model.npz"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        # A test run in the background inherits an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == "halted\n"
+        process.send_signal(number)
+        out, err = process.communicate(timeout=60)
+    assert not out
+    if number == signal.SIGKILL:
+        assert process.returncode == -number
+        assert old.items() <= contents().items()
+    else:
+        assert (process.returncode, err) == (128 + number, "sphering: Stopped.\n")
+        assert contents() == old
