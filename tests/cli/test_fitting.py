@@ -104,6 +104,15 @@ def test_wide_table_with_features_in_rows(cli):
     assert facts["whiteness"] < 1e-9
 
 
+@pytest.mark.parametrize("narrow", [pl.Float16, pl.Float32])
+@pytest.mark.parametrize("n", [12, 200])
+def test_rounding_in_narrow_columns_is_not_whitened(cli, narrow, n):
+    a, b, c = np.random.default_rng(0).normal(size=(3, n))
+    table = pl.DataFrame({"a": a, "b": b, "sum": a + b}).cast(narrow).with_columns(c=c)
+    table.write_parquet("mixed.parquet")
+    assert cli("whiten mixed.parquet --json").facts["rank"] == 3
+
+
 def test_sparse_matrix(cli, monkeypatch):
     monkeypatch.setattr(limits, "BLOCK_BYTES", 4000)
     X = scipy.sparse.random_array((300, 40), density=0.1, rng=0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from sphering.cli.failures import CommandError
+from sphering.core.layout import Grain
 from sphering.core.precision import Array
 from sphering.core.progress import Work, one_pass
 from sphering.files.tables import Batch, ReadOptions, Table, TableError, open_table, write_table
@@ -43,8 +44,8 @@ def rows_to_fit(table: Table, missing: str | None) -> Source:
     if table.n_rows == table.n_incomplete:
         raise CommandError("Every row has a missing cell. Set sparse columns aside with --labels.")
     source = as_source(complete_rows(table))
-    if table.has_header:
-        source.layout = source.layout._replace(names=tuple(table.features))
+    names = tuple(table.features) if table.has_header else None
+    source.layout = source.layout._replace(names=names, grain=Grain.of_columns(table.dtypes))
     return source
 
 

@@ -18,6 +18,7 @@ from sphering.files.tables.errors import listed, quoted
 from sphering.model import Model
 
 _COMPONENTS_SHOWN = 10
+_LABELS_SHOWN = 100
 _BAR_WIDTH = 24
 
 
@@ -65,7 +66,8 @@ class Summary:
         self.facts["label_columns"] = list(labels)
         if labels:
             named = [(name or "the unnamed first column", why) for name, why in labels.items()]
-            self.add("Labels", listed([f"{name} ({why})" if why else name for name, why in named]))
+            words = [f"{name} ({why})" if why else name for name, why in named]
+            self.add("Labels", listed(words, _LABELS_SHOWN))
 
     def add_model(self, model: Model) -> None:
         """Say what was fitted, how much of the variance it keeps, and what the rest amounts to."""

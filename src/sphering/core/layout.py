@@ -1,6 +1,7 @@
 """What one sample looks like: its shape, its columns' names and how finely they are stored."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -26,6 +27,15 @@ class Grain(NamedTuple):
         limits = np.finfo(dtype if coarse else DOUBLE)
         tolerance = SINGLE_TOLERANCE if coarse else TOLERANCE
         return Grain(float(limits.eps), float(limits.smallest_subnormal), tolerance)
+
+    @staticmethod
+    def of_columns(dtypes: Sequence[DType]) -> "Grain":
+        """Describe columns that each have a type of their own."""
+        grains = {Grain.of(dtype) for dtype in set(dtypes)}
+        if len(grains) == 1:
+            return grains.pop()
+        eps, tiny, tolerances = np.array([Grain.of(dtype) for dtype in dtypes]).T
+        return Grain(eps, tiny, float(tolerances.min()))
 
     def coarser(self, other: Self) -> "Grain":
         """Describe columns that hold values of both grains."""

@@ -56,11 +56,7 @@ def frame_rows(frame: nw.DataFrame[Any], transposed: bool) -> Rows:
     dtypes = _column_types(frame)
     distinct = set(dtypes)
     dtype = np.result_type(*distinct)
-    grains = {Grain.of(each) for each in distinct}
-    grain = max(grains)
-    if len(grains) > 1 and not transposed:
-        eps, tiny, tolerances = np.array([Grain.of(each) for each in dtypes]).T
-        grain = Grain(eps, tiny, float(tolerances.min()))
+    grain = max(map(Grain.of, distinct)) if transposed else Grain.of_columns(dtypes)
     layout = Layout(shape[1:], dtype, grain, None if transposed else _names(frame.columns))
     if shape[0] * shape[1] * dtype.itemsize > SLAB_BYTES:
         return FrameRows(frame, layout, transposed)

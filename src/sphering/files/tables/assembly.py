@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sphering.core.precision import DOUBLE
 from sphering.files.tables import limits
 from sphering.files.tables.cells import Cells, Grid
 from sphering.files.tables.errors import TableError
@@ -38,7 +39,8 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
     exists = is_named | (survey.counts[Kind.BLANK] < survey.rows)
     labels = np.array(sorted(j for j in reasons if exists[j]), np.intp)
     names = survey.names
-    dtype = np.float32 if grid.single.issuperset(features.tolist()) else np.float64
+    dtypes = [grid.narrow.get(j, DOUBLE) for j in features.tolist()]
+    dtype = np.result_type(*set(dtypes))
 
     def convert(cells: Cells) -> Batch:
         values = _values(cells, features, comma).astype(dtype, copy=False)
@@ -61,6 +63,7 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
         form=grid.form(),
         columns=[names[j] for j in np.union1d(features, labels)],
         features=[names[j] for j in features],
+        dtypes=dtypes,
         labels={names[j]: reasons[j] for j in labels},
         has_header=grid.header is not None,
         n_rows=survey.rows,

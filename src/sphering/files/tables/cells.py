@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from sphering.core.precision import DType
 from sphering.files.tables.numbers import Floats, Indices, Kind, Kinds, Mask, read_numbers
 
 
@@ -162,8 +163,8 @@ class Grid:
         The decimal mark, if it is known.
     likely
         The mark that the format makes likely. It decides 1.234 and 1,234 when no cell does.
-    single
-        The columns that are stored in float32.
+    narrow
+        The type of each column that is stored in float32 or float16.
     labels
         The columns that are labels, whatever they hold.
     place
@@ -178,6 +179,6 @@ class Grid:
     typed: bool = False
     decimal: str | None = None
     likely: str | None = None
-    single: frozenset[int] = frozenset()
+    narrow: dict[int, DType] = field(default_factory=dict)
     labels: frozenset[int] = frozenset()
     place: Callable[[int, int], str] = lambda line, column: f"line {line:,}"

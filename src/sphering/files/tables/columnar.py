@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from sphering.core.precision import DType
 from sphering.files.tables import limits
 from sphering.files.tables.cells import Cells, Grid, Hints
 from sphering.files.tables.errors import TableError, damaged
 from sphering.files.tables.options import ReadOptions
+
+_NARROW: dict[object, DType] = {pl.Float16: np.dtype("f2"), pl.Float32: np.dtype("f4")}
 
 _FEWEST_ROWS = 1024
 """In a block. Each block costs some time for every column, and part of a row group read twice."""
@@ -35,7 +38,6 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
             cells = Cells.from_frame(frame, start + 1 + np.arange(len(frame)), hints().point)
             yield replace(cells, originals=stored)
 
-    narrow = (pl.Float16, pl.Float32)
     return Grid(
         form=lambda: form,
         width=len(schema),
@@ -43,7 +45,9 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
         blocks=blocks,
         typed=True,
         decimal=options.decimal,
-        single=frozenset(j for j, dtype in enumerate(schema.dtypes()) if dtype in narrow),
+        narrow={
+            j: _NARROW[t] for j, t in enumerate(schema.dtypes()) if t.is_float() and t in _NARROW
+        },
         place=lambda row, column: f"row {row:,}",
     )
 

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 import polars as pl
 
 _LONGEST_QUOTE = 40
-_MOST_LISTED = 8
 
 
 class TableError(ValueError):
@@ -18,10 +17,10 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…")
 
 
-def listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str], most: int = 8) -> str:
     """Join the first few `items`, and count the rest."""
-    rest = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
+    rest = len(items) - most
+    return ", ".join(items[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def first_line(error: BaseException) -> str:

@@ -107,6 +107,7 @@ def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> Table:
         form=form,
         columns=names,
         features=[names[j] for j in features],
+        dtypes=[load().dtype] * len(features),
         labels={names[j]: "as asked" if j in declared else "not chosen" for j in labels},
         has_header=False,
         n_rows=n,

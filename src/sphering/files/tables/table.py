@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sphering.core.precision import DType
 from sphering.files.tables.errors import TableError, listed, quoted
 from sphering.files.tables.numbers import Mask
 
@@ -53,6 +54,8 @@ class Table:
         The names of all columns, in the file's order.
     features
         The d columns of numbers, in the order of `Batch.values`.
+    dtypes
+        The type in which each of them is stored, which says how much of it is rounding.
     labels
         The other columns, each with the reason why it is a label.
     has_header
@@ -74,6 +77,7 @@ class Table:
     form: str
     columns: list[str]
     features: list[str]
+    dtypes: list[DType]
     labels: dict[str, str]
     has_header: bool
     n_rows: int

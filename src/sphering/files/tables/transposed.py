@@ -62,6 +62,7 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
     if features is not None and has_labels:
         features = [header[namers[0]] if namers.size else "", *features]
     names = column_names(grid.header, grid.width)
+    narrow = [grid.narrow[j] for j in samples if j in grid.narrow]
     return replace(
         grid,
         width=has_labels + len(lines),
@@ -69,7 +70,7 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
         blocks=blocks,
         above=grid.above + rows.below + [f"column {quoted(names[j])}" for j in namers[1:]],
         typed=True,
-        single=frozenset(range(len(lines) + 1) if grid.single.issuperset(samples) else ()),
+        narrow=dict.fromkeys(range(len(lines) + 1), min(narrow)) if narrow else {},
         labels=frozenset([0] if has_labels else []),
         place=lambda field, column: (
             f"{grid.place(lines[column - has_labels], field)}, field {field:,}"
