@@ -8,12 +8,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sphering import export as export
     from sphering.core.moments import Moments as Moments
     from sphering.diagnostics.choosing import choose_components as choose_components
     from sphering.diagnostics.whiteness import whiteness as whiteness
     from sphering.estimators.loading import load as load
+    from sphering.estimators.local import BlockWhitener as BlockWhitener
+    from sphering.estimators.local import ConvWhitener as ConvWhitener
     from sphering.estimators.pca import PCA as PCA
     from sphering.estimators.whitener import Whitener as Whitener
+    from sphering.reporting import report as report
     from sphering.sources import moments as moments
     from sphering.sources.batches import Batches as Batches
 
@@ -21,15 +25,18 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Batches": "sources.batches",
+    "BlockWhitener": "estimators.local",
+    "ConvWhitener": "estimators.local",
     "Moments": "core.moments",
     "PCA": "estimators.pca",
     "Whitener": "estimators.whitener",
     "choose_components": "diagnostics.choosing",
     "load": "estimators.loading",
     "moments": "sources",
+    "report": "reporting",
     "whiteness": "diagnostics.whiteness",
 }
-_MODULES: tuple[str, ...] = ()
+_MODULES = ("export",)
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -13,11 +13,11 @@ import numpy as np
 from sphering.core.precision import Array
 
 
-def transform(planes: Array) -> Array:
-    """Return the orthonormal type II DCT of (n, c, *pixels) planes, as a new array."""
+def transform(planes: Array, overwrite: bool = False) -> Array:
+    """Return the orthonormal type II DCT of (n, c, *pixels) planes."""
     from scipy.fft import dctn
 
-    return dctn(planes, axes=range(2, planes.ndim), norm="ortho")
+    return dctn(planes, axes=range(2, planes.ndim), norm="ortho", overwrite_x=overwrite)
 
 
 def restore(coefficients: Array) -> Array:

@@ -9,7 +9,7 @@ from sphering.core.units import Units
 
 # A plain SVD errs in proportion to the largest column. Past this ratio of spreads, that would show
 # in the small columns on the way back, and could make a null axis pass for a real one.
-_SIMILAR_UNITS = 1e4
+SIMILAR_UNITS = 1e4
 
 
 def from_factor(factor: Array, units: Units, tolerance: float, count: int) -> Spectrum:
@@ -21,7 +21,7 @@ def from_factor(factor: Array, units: Units, tolerance: float, count: int) -> Sp
     noise = units.noise[units.live]
     rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())
     sizes = np.sqrt(units.column_variances[units.live])
-    plain = sizes.max() <= _SIMILAR_UNITS * sizes.min()
+    plain = sizes.max() <= SIMILAR_UNITS * sizes.min()
     if plain:
         _, spreads, axes = np.linalg.svd(factor)
         plain = blur(0, 0, spreads[0]) <= tolerance * spreads[max(rank - 1, 0)]

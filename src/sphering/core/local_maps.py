@@ -67,7 +67,7 @@ class BlockMap(LocalMap):
         One stack for each region. Where its tiles share one matrix, the shape is (1, b, b).
     tile : tuple of int, or None
         If the tiles share a map, the shape of a whole one; the centre is then that of one tile,
-        repeated from the origin. If not, the centre has shape (d,).
+        repeated over the tiles. If not, the centre has shape (d,).
     """
 
     kind = "block"
@@ -92,7 +92,8 @@ class BlockMap(LocalMap):
         laid_out = values.reshape(self.tile)
         for axis, length in reversed(list(enumerate(self.partition.shape))):
             laid_out = laid_out.take(np.arange(length) % self.tile[axis], axis)
-        return laid_out.ravel()
+        order = self.partition.order
+        return laid_out.ravel() if order is None else laid_out[np.argsort(order)]
 
     def arrays(self) -> dict[str, Array]:
         whitening = {f"whitening{r}": stack for r, stack in enumerate(self.whitening)}

@@ -11,7 +11,10 @@ cholesky  W = L⁻¹             S = L Lᵀ, with L lower triangular
 ========  ==================  ===================================================
 
 The `-cor` forms need no code of their own: their spectrum is that of standardised columns.
+Each formula also takes a stack of spectra.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,21 +34,21 @@ _DENSE_CELLS = 2**21
 
 def pca(axes: Array, gains: Array) -> tuple[Array, Array]:
     """Return W = diag(gains) U and its inverse."""
-    return axes * gains[:, None], axes.T / gains
+    return axes * gains[..., None], axes.mT / gains[..., None, :]
 
 
 def zca(axes: Array, gains: Array) -> tuple[Array, Array]:
     """Return W = Uᵀ diag(gains) U and its inverse, each as AᵀA, which is exactly symmetric."""
     up, down = pca(axes, np.sqrt(gains))
-    return up.T @ up, down @ down.T
+    return up.mT @ up, down @ down.mT
 
 
 def cholesky(axes: Array, gains: Array) -> tuple[Array, Array]:
     """Return W = L⁻¹ and L, by QR of a factor of S: forming S would square its condition."""
-    upper = upper_triangle(axes / gains[:, None])
-    upper *= np.sign(upper.diagonal())[:, None]
+    upper = upper_triangle(axes / gains[..., None])
+    upper *= np.sign(np.linalg.diagonal(upper))[..., None]
     # LU of an upper triangle swaps no rows, so this is plain back substitution.
-    return np.linalg.inv(upper).T, upper.T
+    return np.linalg.inv(upper).mT, upper.mT
 
 
 def build_map(
@@ -67,7 +70,9 @@ def build_map(
     if keeps_shape and keep_rest and count < width:
         rest = float(spectrum.noise_variance + ridge or spectrum.variances[0] or 1) ** (-power / 2)
         gains[spectrum.rank :] = rest
-        return LowRankMap(*common, units.scale, axes, gains, rest)
+        # The way back takes the axes' part out of z / rest, and cancels by the gains' whole range.
+        factored = LowRankMap(*common, units.scale, axes, gains, rest)
+        return replace(factored, amplification=max(amplification, float(gains.max() / rest)))
     if width > max(ALWAYS_DENSE, 2 * count) if keeps_shape else axes.size > _DENSE_CELLS:
         return LowRankMap(*common, units.scale, axes, gains, 0.0)
 

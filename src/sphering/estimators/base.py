@@ -1,7 +1,7 @@
 """What the estimators share: scikit-learn's protocol, laid over a `Model`."""
 
 import os
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,25 +10,29 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
 
-from sphering import model
 from sphering.core.layout import Layout
 from sphering.core.precision import Array
 from sphering.core.units import TooFewRowsError
-from sphering.files import model_file
-from sphering.model import Model, Settings, running
+from sphering.files import local_model_file
+from sphering.model import Model, Settings
+from sphering.model.local import LocalModel
+from sphering.model.local_fitting import LocalRunning
 from sphering.model.running import Running
 from sphering.sources import as_source
 
 _CONTAINERS = ("default", "pandas", "polars")
+_RUNNING = (Running, LocalRunning)
+
+Kind = TypeVar("Kind", bound=Model | LocalModel)
 
 
-class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
     """The fitted state is one attribute, which a fit replaces only once it has succeeded."""
 
     __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
     __metadata_request__inverse_transform = dict.fromkeys(("Z", "dtype", "out"), UNUSED)
 
-    _fitted: Model | Running | None = None
+    _fitted: Any = None  # A model, or a running fit.
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the rows of X, and forget any earlier fit.
@@ -41,7 +45,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         sample_weight : array-like of shape (n,), optional
             How many copies of each row to count.
         """
-        self._fitted = model.fit(self._settings(), X, sample_weight)
+        self._fitted = self._fit(self._settings(), X, sample_weight)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -49,7 +53,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
 
         This only adds to the moments. They are decomposed when a result is next asked for.
         """
-        self._fitted = running.add(self._fitted, self._settings(), X, sample_weight)
+        self._fitted = self._add(X, sample_weight)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -62,7 +66,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
                 "fit_transform reads X twice, and this X can be read only once. Pass "
                 "Batches(function), or call fit and then transform."
             )
-        fitted = model.fit(settings, source)
+        fitted = self._fit(settings, source)
         scores = fitted.transform(source)
         self._fitted = fitted
         return self._framed(scores, X, scores=True)
@@ -107,7 +111,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, as an `.npz` file that `sphering.load` reads."""
-        model_file.save(self.model_, path)
+        local_model_file.save(self.model_, path)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the scores. ZCA and Cholesky keep the names of the columns."""
@@ -135,13 +139,13 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         return self
 
     @property
-    def model_(self) -> Model:
-        """The fitted `Model`, in float64."""
+    def model_(self) -> Kind:
+        """The fitted model, in float64."""
         fitted = self._state()
-        if not isinstance(fitted, Running):
+        if not isinstance(fitted, _RUNNING):
             return fitted
         try:
-            return fitted.model
+            return fitted.model  # type: ignore[return-value]
         except TooFewRowsError as error:
             raise NotFittedError(f"partial_fit has not seen enough rows yet. {error}") from None
 
@@ -168,11 +172,17 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         tags.input_tags.sparse = True
         return tags
 
+    def _fit(self, settings: Settings, X: Any, sample_weight: Any = None) -> Kind:
+        raise NotImplementedError
+
+    def _add(self, X: Any, sample_weight: Any) -> Running | LocalRunning:
+        raise NotImplementedError
+
     def _settings(self) -> Settings:
         given = self.__dict__
         return Settings._make([given.get(*field) for field in Settings._field_defaults.items()])
 
-    def _state(self) -> Model | Running:
+    def _state(self) -> Any:
         if self._fitted is None:
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call fit(X) first."
@@ -180,18 +190,29 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         return self._fitted
 
     def _layout(self) -> Layout:
-        fitted = self._state()
-        return fitted.tally.layout if isinstance(fitted, Running) else fitted.layout
+        return self._state().layout
+
+    def _library(self) -> str:
+        config = self.__dict__.get("_sklearn_output_config")
+        return config["transform"] if config else get_config()["transform_output"]
 
     def _framed(self, values: Any, like: Any, *, scores: bool) -> Any:
         """Return `values` in the container that `set_output` or scikit-learn's config asks for."""
-        config = self.__dict__.get("_sklearn_output_config")
-        library = config["transform"] if config else get_config()["transform_output"]
-        if library == "default" or not isinstance(values, np.ndarray):
+        library = self._library()
+        is_lazy = library == "pandas" and hasattr(values, "dask")
+        if library == "default" or not (isinstance(values, np.ndarray) or is_lazy):
             return values
         from sphering.sources.frames import to_frame
 
         fitted = self.model_
+        if is_lazy:
+            from sphering.sources.lazy import to_lazy_frame
+
+            if fitted.settings.sample_axis:
+                return to_lazy_frame(values, None, None)
+            return to_lazy_frame(
+                values, fitted.output_names() if scores else fitted.layout.names, like
+            )
         flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
         if fitted.settings.sample_axis:
             return to_frame(flat, None, library, None)

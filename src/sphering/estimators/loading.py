@@ -1,21 +1,31 @@
 """Turn a model file back into an estimator."""
 
 import os
+from typing import Any
 
 from sphering.estimators.base import Estimator
+from sphering.estimators.local import BlockWhitener, ConvWhitener
 from sphering.estimators.pca import PCA
 from sphering.estimators.whitener import Whitener
-from sphering.files import model_file
+from sphering.files import local_model_file
+from sphering.model import Model
 
 
-def load(path: str | os.PathLike[str]) -> Estimator:
+def load(path: str | os.PathLike[str]) -> Estimator[Any]:
     """Return the fitted estimator that `save` or the command line's `--model` wrote to `path`.
 
     It gives the same bits as the one that was saved. No code in the file is ever run. A file that
     is damaged, foreign or from a newer release gets a ValueError.
     """
-    model = model_file.load(path).model
-    estimator = Whitener() if model.settings.method else PCA()
-    estimator.set_params(**{name: getattr(model.settings, name) for name in estimator.get_params()})
+    model, _ = local_model_file.load(path)
+    arguments = model.settings._asdict()
+    estimator: Estimator[Any]
+    if isinstance(model, Model):
+        estimator = Whitener() if model.settings.method else PCA()
+    else:
+        window = model.window
+        estimator = (ConvWhitener if window.is_kernel else BlockWhitener)(window.size)
+        arguments |= window._asdict() | {window.argument: window.size}
+    estimator.set_params(**{name: arguments[name] for name in estimator.get_params()})
     estimator._fitted = model
     return estimator

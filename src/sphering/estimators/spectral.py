@@ -13,14 +13,14 @@ from sphering.diagnostics.loss import Loss, loss
 from sphering.diagnostics.outliers import Outliers, outliers
 from sphering.diagnostics.summary import VarianceTable, summary
 from sphering.estimators.base import Estimator
-from sphering.model import Model, Plan
+from sphering.model import Model, Plan, Settings, fit, running
 
 # Matrices in the attributes' type, made once for each model. They are kept outside the estimator,
 # whose state must not change when it is read.
 _matrices: WeakKeyDictionary[Model, dict[str, Array]] = WeakKeyDictionary()
 
 
-class SpectralEstimator(Estimator):
+class SpectralEstimator(Estimator[Model]):
     """Attributes are read-only views of the model; float32 for float32 input, if they fit."""
 
     @property
@@ -125,9 +125,15 @@ class SpectralEstimator(Estimator):
     def _spectrum(self) -> Spectrum:
         return self.model_.spectrum
 
+    def _fit(self, settings: Settings, X: Any, sample_weight: Any = None) -> Model:
+        return fit(settings, X, sample_weight)
+
+    def _add(self, X: Any, sample_weight: Any) -> running.Running:
+        return running.add(self._fitted, self._settings(), X, sample_weight)
+
     def _dtype(self) -> DType:
         spectrum = self._spectrum
-        if spectrum.units.layout.dtype != SINGLE:
+        if spectrum.units.layout.dtype.type is not np.float32:
             return DOUBLE
         sizes = np.concatenate(
             [spectrum.stand_ins, spectrum.units.scale, [spectrum.noise_variance]]

@@ -1,6 +1,6 @@
 """A fitted model with one spectrum, for the estimators and the command line alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,8 @@ from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
-from sphering.core.precision import Array
+from sphering.core.operations import Transform
+from sphering.core.precision import Array, DType
 from sphering.core.spectrum import Spectrum
 from sphering.core.whitening import build_map
 from sphering.model.fitted import Fitted, Sized
@@ -22,6 +23,8 @@ from sphering.sources import as_source
 from sphering.sources.base import Source
 from sphering.sources.gaps import mended
 from sphering.sources.summary import Summary
+
+_FEW_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -101,6 +104,30 @@ class Model(Fitted):
             return tuple(f"{prefix}{k}" for k in range(len(self.spectrum.variances)))
         names = input_names or self.layout.names
         return names or tuple(f"x{j}" for j in range(self.layout.width))
+
+    def transform(self, X: Any, out: Any = None) -> Any:
+        """Return the scores of the rows of X."""
+        # A server passes a row at a time, and opening a source would take longer than the product.
+        if type(X) is np.ndarray and out is None and 0 < X.size <= _FEW_CELLS:
+            operation = self._ready.get((X.dtype, X.shape[1:]))
+            if operation is not None and (scores := operation.attempt(X)) is not None:
+                return scores
+            if len(self.layout.shape) == 1 == X.ndim - 1 and not self.settings.sample_axis:
+                scores = super().transform(X)
+                ready = Transform(self.map, self.output_shape, X.dtype, scores.dtype)
+                self._ready[X.dtype, X.shape[1:]] = ready
+                return scores
+        return super().transform(X, out)
+
+    @cached_property
+    def _ready(self) -> dict[tuple[DType, tuple[int, ...]], Transform]:
+        """The operation for each type and shape of sample that has passed the checks before."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the caches out of a pickle, but for the map, which is slow to build."""
+        state = {field.name: getattr(self, field.name) for field in fields(self)}
+        return state | {"stored_map": self.__dict__.get("map", self.stored_map)}
 
     def log_density(self, X: Any) -> Any:
         """Return each row's log-likelihood under probabilistic PCA, in float64."""

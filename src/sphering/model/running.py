@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from sphering.core.layout import Layout
 from sphering.core.moments import Moments
 from sphering.model.fitting import fit
 from sphering.model.model import Model
@@ -23,6 +24,11 @@ class Running:
     settings: Settings
     tally: Tally
     batches: int
+
+    @property
+    def layout(self) -> Layout:
+        """The columns so far."""
+        return self.tally.layout
 
     @cached_property
     def model(self) -> Model:

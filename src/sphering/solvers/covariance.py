@@ -8,13 +8,16 @@ and take a second pass.
 import numpy as np
 
 from sphering.core.factor import from_factor
-from sphering.core.linalg import repaired_root
+from sphering.core.linalg import repair
 from sphering.core.moments import Moments
 from sphering.core.precision import ROUNDOFF, Array, blur
 from sphering.core.spectrum import Spectrum, assemble
 from sphering.core.units import Units
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
+
+# Float64 products stay under this, even with a mild mean left in. Summing again would gain little.
+_FINE_ROUNDOFF = 64 * ROUNDOFF
 
 # Float32 products of columns this small are within a few digits of underflow.
 _FAINT_SPREAD = 2.0**-45
@@ -48,11 +51,12 @@ def _decompose(source: Source, moments: Moments, request: Request, passes: int) 
     matrix = _matrix(moments, units, request.center)
     if not len(matrix):
         return Solution(assemble(np.empty(0), matrix, units, count=count), passes, moments)
-    can_redo = moments.roundoff > ROUNDOFF and source.rereadable and passes == 1
+    coarse = moments.roundoff > _FINE_ROUNDOFF
+    can_redo = coarse and source.rereadable and passes == 1
     if can_redo and units.spread.min() < _FAINT_SPREAD:
         raise _Coarse
     tolerance = units.layout.grain.tolerance
-    if units.rows * matrix.size < _SMALL_JOB and moments.roundoff == ROUNDOFF:
+    if units.rows * matrix.size < _SMALL_JOB and not coarse:
         tolerance *= _SMALL_JOB_TOLERANCE / 1e-6
     spectrum = _plain(source, matrix, units, request, moments.roundoff, tolerance, can_redo)
     if spectrum is not None:
@@ -67,7 +71,9 @@ def _decompose(source: Source, moments: Moments, request: Request, passes: int) 
     elif can_redo:
         raise _Coarse
     else:
-        factor = repaired_root(values, axes, error, tolerance, lambda v: _reread(source, units, v))
+        factor = repair(
+            values, axes, error, tolerance, lambda v: _reread(source, units, v)
+        ).factor()
         passes += 1
     return Solution(from_factor(factor * sizes, units, tolerance, count), passes, moments)
 
@@ -125,7 +131,7 @@ def _plain(
 
 
 def _reread(source: Source, units: Units, directions: Array) -> Array:
-    """Return the products that `repaired_root` asks for, over the standardised live columns."""
+    """Return the products that `repair` asks for, over the standardised live columns."""
     live, spread = np.flatnonzero(units.live), units.spread[units.live]
     axes = np.zeros((len(directions), len(units.live)))
     axes[:, live] = directions / spread

@@ -72,6 +72,10 @@ class Source(ABC):
     read_cost = 0.0
     device: "Device | None" = None
 
+    def counted(self) -> "Source":
+        """Return this source with `n_rows` known, if a fit would gain by the pass that it takes."""
+        return self
+
     def eigen(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
         """Decompose a matrix of the rows' products, as `linalg.eigen` does, where the rows are."""
         return (self.device.eigen if self.device else eigen)(matrix, count)

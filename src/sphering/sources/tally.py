@@ -1,5 +1,6 @@
 """Moments of rows that arrive a few at a time."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,8 @@ class Tally(NamedTuple):
     """The moments so far, and copies of small batches that wait to be multiplied together.
 
     Adding returns a new tally, so a batch that is refused leaves the old one as it was.
+    `summarise` stands in for a source's own `moments`, and `room` bytes may wait however small
+    the usual allowance.
     """
 
     layout: Layout
@@ -29,11 +32,13 @@ class Tally(NamedTuple):
     waiting_rows: int = 0
     precise: bool = True
     diagonal: bool = False
+    summarise: Callable[[Source], Moments] | None = None
+    room: int = 0
 
     def add(self, source: Source, owner: str) -> "Tally":
         """Return the tally with these rows too. `owner` names it in a refusal."""
         layout = self.layout.merged(source.layout, owner)
-        limit = min(_WAITING_ROWS, _WAITING_BYTES // (8 * layout.width))
+        limit = min(_WAITING_ROWS, max(_WAITING_BYTES, self.room) // (8 * layout.width))
         if not (isinstance(source, Rows) and source.n_rows < limit):
             return self._merged(source, layout)
         values = source.read(ALL).astype(DOUBLE)
@@ -42,7 +47,7 @@ class Tally(NamedTuple):
                 source.refuse_bad_cell()
         weights = None if source.weights is None else source.weights.copy()
         waiting, rows = (*self.waiting, (values, weights)), self.waiting_rows + len(values)
-        tally = Tally(layout, self.settled, waiting, rows, self.precise, self.diagonal)
+        tally = Tally(layout, self.settled, waiting, rows, *self[4:])
         return tally if rows < limit else tally._flushed()
 
     def moments(self) -> Moments:
@@ -53,7 +58,10 @@ class Tally(NamedTuple):
         return settled
 
     def _merged(self, source: Source, layout: Layout) -> "Tally":
-        moments = source.moments(precise=self.precise, diagonal=self.diagonal)
+        if self.summarise is None:
+            moments = source.moments(precise=self.precise, diagonal=self.diagonal)
+        else:
+            moments = self.summarise(source)
         settled = moments if self.settled is None else self.settled + moments
         return self._replace(layout=layout, settled=settled)
 
