@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sphering import export as export
+    from sphering import plot as plot
     from sphering.core.moments import Moments as Moments
     from sphering.diagnostics.choosing import choose_components as choose_components
     from sphering.diagnostics.whiteness import whiteness as whiteness
@@ -36,7 +37,7 @@ _HOMES = {
     "report": "reporting",
     "whiteness": "diagnostics.whiteness",
 }
-_MODULES = ("export",)
+_MODULES = ("export", "plot")
 
 __all__ = [*_HOMES, *_MODULES]
 

@@ -10,7 +10,9 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation, Transform
 from sphering.core.precision import DOUBLE, Array
 from sphering.diagnostics.projection import component_name, feature_names, model_of
+from sphering.diagnostics.whiteness import whiteness
 from sphering.model import Model
+from sphering.sources import as_source, require_square
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.base import Source
 from sphering.sources.checks import check_finite
@@ -25,12 +27,18 @@ class Side(NamedTuple):
     names: tuple[str, ...]
     operation: Operation | None = None
 
+    @classmethod
+    def of(cls, X: Any) -> "Side":
+        """Return the columns of any input that `fit` takes."""
+        source = as_source(X)
+        return cls(source, feature_names(source))
+
     def moments(self, columns: Array) -> Moments:
         """Return the moments of these columns, in one pass."""
         return summed(partial(_moments, self._picker(), columns), self.source)
 
     def values(self, columns: Array) -> Array:
-        """Return these columns of the rows that count, in one pass."""
+        """Return these columns, in one pass. Rows that were left out are NaN."""
         return np.concatenate(summed(partial(_values, self._picker(), columns), self.source))
 
     def _picker(self) -> "_Picker":
@@ -54,10 +62,25 @@ def before_after(est: Any, X: Any) -> tuple[Side, Side]:
     return Side(source, feature_names(model)), Side(source, _score_names(model), transform)
 
 
+def score_whiteness(est: Any, X: Any) -> float:
+    """Return the `whiteness` of the scores of X, in the directions that are not null."""
+    model = model_of(est)
+    after = before_after(model, X)[1]
+    columns = np.arange(len(after.names))
+    if model.spectrum.units.rows > len(columns):
+        require_square(len(columns))
+        scores: Any = after.moments(columns)
+    else:
+        scores = after.values(columns)
+        scores = scores[~np.isnan(scores[:, 0])]
+    return whiteness(scores, model.spectrum.rank, ddof=model.settings.ddof)
+
+
 def _score_names(model: Model) -> tuple[str, ...]:
     if model.map.keeps_shape:
         return feature_names(model)
-    return tuple(map(component_name, range(model.map.n_outputs)))
+    # Null components hold only rounding, whose correlations would look real.
+    return tuple(map(component_name, range(model.spectrum.rank)))
 
 
 def _moments(pick: _Picker, columns: Array, block: Block) -> Moments:
@@ -68,4 +91,4 @@ def _moments(pick: _Picker, columns: Array, block: Block) -> Moments:
 
 def _values(pick: _Picker, columns: Array, block: Block) -> list[Array]:
     values = pick(block, columns)
-    return [values if block.weights is None else values[block.weights > 0]]
+    return [values if block.weights is None else np.where(block.weights[:, None], values, np.nan)]

@@ -6,6 +6,17 @@ from sphering.diagnostics.projection import model_of
 from sphering.model import Settings, fit
 from sphering.model.choosing import RULES
 
+# Multiplications for one matrix of noise. Past this, the simulation takes seconds.
+_QUICK_SIMULATION = 2e9
+
+RULE_TITLES = {
+    "parallel": "Parallel",
+    "gavish-donoho": "Gavish–Donoho",
+    "kaiser": "Kaiser",
+    "broken-stick": "Broken stick",
+    "mle": "MLE",
+}
+
 
 def choose_components(
     X: Any, scale: bool = False, *, missing: str = "error", sample_axis: int = 0
@@ -31,16 +42,19 @@ def choose_components(
     >>> sphering.choose_components(load_wine().data, scale=True)["parallel"]
     3
     """
-    return picks(fit(Settings(scale=scale, missing=missing, sample_axis=sample_axis), X))
+    model = fit(Settings(scale=scale, missing=missing, sample_axis=sample_axis), X)
+    return picks(model, patient=True)
 
 
-def picks(est: Any) -> dict[str, int]:
-    """Return each rule's count for the fitted rows; none if the fit lacks some variances."""
+def picks(est: Any, *, patient: bool = False) -> dict[str, int]:
+    """Return each rule's count for the fitted rows; none if the fit lacks some variances.
+
+    Unless `patient`, parallel analysis is left out where its simulation would take long.
+    """
     model = model_of(est)
     variances, units = model.all_variances, model.spectrum.units
     if variances is None:
         return {}
-    is_wide = units.rows < len(variances)
-    return {
-        name: rule(variances, units) for name, rule in RULES.items() if name != "mle" or not is_wide
-    }
+    is_long = min(units.rows, len(variances)) ** 2 * len(variances) > _QUICK_SIMULATION
+    left_out = {"mle": units.rows < len(variances), "parallel": is_long and not patient}
+    return {name: rule(variances, units) for name, rule in RULES.items() if not left_out.get(name)}

@@ -18,13 +18,11 @@ _DOMINANT_SHARE = 0.5
 _DOMINANT_SPREAD = 5
 
 
-def coordinates(est: Any, X: Any, count: int | None = None) -> Array:
-    """Return the rows' coordinates on the first `count` components, before any whitening."""
+def coordinates(est: Any, X: Any, components: list[int]) -> Array:
+    """Return the rows' coordinates on some components, before any whitening."""
     model = model_of(est)
-    spectrum = model.spectrum
-    if count is not None and count < len(spectrum.variances):
-        spectrum = spectrum.leading(count)
-    return Projection(spectrum).of(model.open(X))
+    variances, axes = model.spectrum.variances[components], model.spectrum.axes[components]
+    return Projection(model.spectrum._replace(variances=variances, axes=axes)).of(model.open(X))
 
 
 def correlations(est: Any) -> Array:

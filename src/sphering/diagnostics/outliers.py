@@ -50,6 +50,11 @@ class Outliers:
         return (self.t2 > self.t2_limit) | (self.q > self.q_limit)
 
     @property
+    def has_residual(self) -> bool:
+        """Whether the fitted rows had any Q beyond rounding."""
+        return self._spectrum.residual > 0
+
+    @property
     def excess(self) -> Array:
         """Each row's T² and Q as multiples of their limits, of shape (n, 2)."""
         limits = [self.t2_limit or np.inf, self.q_limit or np.inf]

@@ -24,7 +24,7 @@ def model_of(est: Any) -> Model:
     return model
 
 
-def feature_names(model: Model) -> tuple[str, ...]:
+def feature_names(model: Model | Source) -> tuple[str, ...]:
     """Return the columns' names, or x0, x1, … if they have none."""
     return model.layout.names or tuple(f"x{j}" for j in range(model.layout.width))
 

@@ -1,0 +1,20 @@
+"""Pictures of a fit, drawn with Matplotlib. Each function takes `ax=`, and returns the axes."""
+
+from sphering.plot.features import correlation_circle, loadings
+from sphering.plot.rows import biplot, outliers, scores
+from sphering.plot.variance import loss, scree
+from sphering.plot.whitening import before_after, cloud, correlation, covariance
+
+__all__ = [
+    "before_after",
+    "biplot",
+    "cloud",
+    "correlation",
+    "correlation_circle",
+    "covariance",
+    "loadings",
+    "loss",
+    "outliers",
+    "scores",
+    "scree",
+]

@@ -1,0 +1,145 @@
+"""What the components are made of."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Circle
+
+from sphering.core.precision import Array
+from sphering.diagnostics.meaning import correlations
+from sphering.diagnostics.projection import component_name, feature_names, model_of
+from sphering.model import Model
+from sphering.plot import style
+from sphering.plot.labels import name_points
+
+# Up to the first number, every feature gets an arrow and a name. Past it, the second number do.
+_ALL_ARROWS, _SOME_ARROWS = 16, 10
+
+# Among many, an arrow must end this share of the longest one away from those already chosen.
+_APART = 0.1
+
+_MOST_BARS = 24
+_LOADINGS = 3
+
+
+def correlation_circle(
+    est: Any, *, components: Sequence[int] = (0, 1), ax: Axes | None = None
+) -> Axes:
+    """Draw each feature's correlations with two components, which are counted from 0.
+
+    An arrow that reaches the circle is wholly in their plane. Of many features, some of the
+    longest get arrows and the others dots.
+    """
+    model = model_of(est)
+    plane = checked_plane(model, components)
+    ax, tips = style.axes(ax, (style.SIZE[0], 4.0)), correlations(model)[:, plane]
+    style.cross(ax)
+    ax.add_patch(Circle((0, 0), 1, fill=False, color=style.MUTED, linewidth=0.8))
+    if len(tips) > _ALL_ARROWS:
+        ax.scatter(*tips.T, s=7, color=style.COLORS[4], linewidths=0, rasterized=len(tips) > 1000)
+    draw_arrows(ax, model, tips, style.BLUE)
+    ticks = [-1, -0.5, 0, 0.5, 1]
+    ax.set(xlim=(-1.45, 1.45), ylim=(-1.15, 1.15), xticks=ticks, yticks=ticks, aspect="equal")
+    style.label(ax, *(axis_name(model, k) for k in plane))
+    return ax
+
+
+def loadings(est: Any, *, components: Sequence[int] | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the axes' entries, by default the first three's: as bars, or as curves for spectra."""
+    model = model_of(est)
+    axes, names = model.spectrum.axes, list(map(style.short, feature_names(model)))
+    chosen = range(min(_LOADINGS, model.spectrum.rank)) if components is None else components
+    chosen, places = checked(model, chosen), np.arange(len(names))
+    few = len(names) <= _MOST_BARS
+    ax = style.axes(ax, (style.SIZE[0], max(style.SIZE[1], 0.27 * len(names) * few)))
+    handles: list[Any] = []
+    for index, k in enumerate(chosen):
+        color = style.COLORS[index % len(style.COLORS)]
+        if few:
+            height = 0.8 / len(chosen)
+            offset = (index + 0.5) * height - 0.4
+            handles.append(ax.barh(places + offset, axes[k], height, color=color))
+        else:
+            dashes = ("-", "--", ":", "-.")[index % 4]
+            handles += ax.plot(axes[k], color=color, linewidth=1.2, linestyle=dashes)
+    if few:
+        ax.set_yticks(places, names, **style.literal(*names))
+        ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Loading")
+        ax.axvline(0, color=style.MUTED, linewidth=0.8)
+    else:
+        ticks = some_ticks(names)
+        shown = [style.short(names[j], 54 // len(ticks) - 1) for j in ticks]
+        ax.set_xticks(ticks, shown, fontsize=style.SMALL, **style.literal(*shown))
+        ax.set(xlim=(0, len(names) - 1), xlabel="Feature", ylabel="Loading")
+        ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
+    style.legend(ax, handles, [component_name(k) for k in chosen])
+    return ax
+
+
+def checked(model: Model, components: Sequence[int]) -> list[int]:
+    """Return `components` as a list, if the model kept each."""
+    count = len(model.spectrum.variances)
+    for k in components:
+        if not (isinstance(k, Integral) and 0 <= k < count):
+            raise ValueError(
+                f"components={tuple(components)} asks for more than the {count} that were kept, "
+                "which are counted from 0. Pass others, or fit with a larger n_components."
+            )
+    return list(map(int, components))
+
+
+def checked_plane(model: Model, components: Sequence[int]) -> list[int]:
+    """Return `components` as a list, if they are two that the model kept."""
+    if len(components) != 2:
+        raise ValueError(f"components={components} is not a pair. Pass two, such as (0, 1).")
+    return checked(model, components)
+
+
+def axis_name(model: Model, component: int) -> str:
+    """Name a component, with its share of the variance."""
+    share = model.spectrum.ratios[component]
+    return f"{component_name(component)} ({share:.{2 if share < 0.001 else 1}%})"
+
+
+def draw_arrows(ax: Axes, model: Model, tips: Array, color: str) -> None:
+    """Draw a named arrow to each tip or, if they are many, to long ones that lie apart."""
+    lengths, names = np.hypot(*tips.T), feature_names(model)
+    if len(tips) <= _ALL_ARROWS:
+        chosen = list(np.argsort(-lengths, kind="stable"))
+    else:
+        chosen, left = [], lengths.copy()
+        while len(chosen) < _SOME_ARROWS and left.any():
+            chosen.append(left.argmax())
+            left[np.hypot(*(tips - tips[chosen[-1]]).T) <= _APART * lengths.max()] = 0
+        style.note(ax, f"{len(chosen)} of {len(tips):,} features named")
+    look = {"arrowstyle": "-|>", "color": color, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 8}
+    layer: dict[str, Any] = {"in_layout": False, "zorder": 7}
+    for x, y in tips[chosen]:
+        ax.annotate("", (x, y), (0, 0), arrowprops=look | {"linewidth": 0.9}, **layer)
+    ax.update_datalim(1.15 * tips)
+    ax.autoscale_view()
+    shafts = (tips[chosen, None] * np.linspace(0, 1, 16)[:, None]).reshape(-1, 2)
+    angles = np.arctan2(*tips[chosen].T[::-1])
+    name_points(ax, tips[chosen], [names[j] for j in chosen], angles, shafts)
+
+
+def some_ticks(names: Sequence[str]) -> list[int]:
+    """Return the places of a few names, a round step apart."""
+    unit = 10 ** int(np.log10(max(1, len(names) / 7)))
+    step = next(unit * each for each in (1, 2, 5, 10) if len(names) <= 7 * unit * each)
+    return list(range(0, len(names), step))
+
+
+def slanted(names: Sequence[str]) -> dict[str, Any]:
+    """Return the text properties that let these names stand side by side under a plot."""
+    if len(names) * (max(map(len, names)) + 1) <= 42:
+        return {}
+    return {
+        "rotation": 45 if len(names) <= 16 else 90,
+        "ha": "right",
+        "va": "center",
+        "rotation_mode": "anchor",
+    }

@@ -1,0 +1,188 @@
+"""Where the rows lie: along the components, and away from them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from sphering.core.precision import Array
+from sphering.diagnostics import outliers as odd
+from sphering.diagnostics.meaning import coordinates
+from sphering.diagnostics.projection import model_of
+from sphering.model import Model
+from sphering.plot import style
+from sphering.plot.features import axis_name, checked, checked_plane, draw_arrows
+from sphering.plot.labels import name_points
+from sphering.plot.points import draw_points, label_text, look, per_row, thinned
+
+# Equal axes show true distances, but squash the cloud flat past this ratio of spreads.
+_FLATTEST = 6
+
+# So many of the oddest rows are named, and names keep off so many.
+_NAMED_ROWS, _CLEAR_ROWS = 6, 100
+
+# Past this multiple of its limit, a row would squeeze the others into a corner.
+_FAR = 8
+
+
+class Drawn(NamedTuple):
+    """The numbers of the rows that a plot shows, and their places in its data's coordinates."""
+
+    rows: Array
+    points: Array
+
+
+def scores(
+    est: Any,
+    X: Any,
+    color_by: Any = None,
+    *,
+    components: Sequence[int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the rows of X on two components, before any whitening.
+
+    Parameters
+    ----------
+    color_by : array-like of shape (n,), optional
+        Labels, or numbers. A Series gives the legend its name.
+    components : pair of int, default=(0, 1)
+        Counted from 0. If only one was kept, it is drawn against the rows' numbers.
+    """
+    model = model_of(est)
+    ax = style.axes(ax)
+    draw_scores(ax, model, X, color_by, components)
+    return ax
+
+
+def draw_scores(
+    ax: Axes, model: Model, X: Any, color_by: Any, components: Sequence[int] | None = None
+) -> Drawn:
+    """Draw the score plot, and say what is in it."""
+    if components is None and len(model.spectrum.variances) < 2:
+        values = coordinates(model, X, checked(model, (0,)))[:, 0]
+        points = np.column_stack([np.arange(len(values)), values])
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        style.label(ax, "Row", axis_name(model, 0))
+    else:
+        points = _plane(ax, model, X, checked_plane(model, components or (0, 1)))
+    rows = draw_points(ax, points, color_by)
+    return Drawn(rows, points[rows])
+
+
+def biplot(
+    est: Any,
+    X: Any,
+    color_by: Any = None,
+    *,
+    components: Sequence[int] = (0, 1),
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the rows as `scores` does, under an arrow for each feature.
+
+    An arrow is the feature's loadings times the components' spreads. All are stretched alike.
+    """
+    model = model_of(est)
+    plane, spectrum = checked_plane(model, components), model.spectrum
+    ax = style.axes(ax)
+    points = _plane(ax, model, X, plane)
+    first = len(ax.collections)
+    rows = draw_points(ax, points, color_by, style.GREY)
+    for faded in ax.collections[first:]:
+        faded.set_alpha(0.4)
+    tips = spectrum.axes[plane].T * np.sqrt(spectrum.variances[plane])
+    reach = np.quantile(np.abs(points[rows]), 0.99, axis=0)
+    overshoot = (np.abs(tips) / np.where(reach > 0, reach, np.inf)).max()
+    draw_arrows(ax, model, tips / (overshoot or 1), style.INK)
+    return ax
+
+
+def outliers(
+    est: Any,
+    X: Any,
+    alpha: float = 0.01,
+    *,
+    row_names: Any = None,
+    fitted: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each row's T² against its Q, with both limits, and name the rows furthest past them.
+
+    If nothing was dropped there is no Q, and T² is drawn against the rows' numbers.
+
+    Parameters
+    ----------
+    alpha, fitted
+        As in `PCA.outliers`.
+    row_names : array-like of shape (n,), optional
+        By default, the index of a pandas frame, or numbers counted from 0.
+    """
+    found = odd.outliers(est, X, alpha, fitted=fitted)
+    ax = style.axes(ax)
+    draw_outliers(ax, found, names_of_rows(X, row_names, len(found.q), model_of(est)))
+    return ax
+
+
+def names_of_rows(X: Any, row_names: Any, count: int, model: Model) -> Array:
+    """Return `row_names`, or the labels that a pandas frame has for its samples, or numbers."""
+    if row_names is None and hasattr(X, "iloc") and hasattr(X, "axes"):
+        row_names = X.axes[model.settings.sample_axis]
+    return np.arange(count) if row_names is None else per_row(row_names, count, "row_names")
+
+
+def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
+    """Draw the plot of T² and Q, and say what is in it."""
+    t2 = ("Hotelling's T²", found.t2, found.t2_limit)
+    sides = [t2, ("Residual Q", found.q, found.q_limit)]
+    if not (found.has_residual or (found.q > found.q_limit).any()):
+        sides = [("Row", np.arange(len(found.t2), dtype=float), 0), t2]
+    points = np.column_stack([values for _, values, _ in sides])
+    worst = found.worst[:_NAMED_ROWS]
+    rows = np.union1d(thinned(points), worst)
+    if len(rows) < len(points):
+        style.note(ax, f"{len(rows):,} of {len(points):,} rows")
+    flagged = found.flagged[rows]
+    for chosen, color, marker in ((~flagged, style.BLUE, "o"), (flagged, style.RED, "D")):
+        x, y = points[rows[chosen]].T
+        ax.scatter(x, y, color=color, marker=marker, clip_on=False, **look(len(rows)))
+    for (_, values, limit), axis in zip(sides, "xy", strict=True):
+        _draw_limit(ax, axis, limit, values[rows].max(), f"{100 * found.alpha:g}% limit")
+    words = [label_text(name) for name in names[worst]]
+    name_points(
+        ax, points[worst], words, np.full(len(worst), np.pi / 4), points[found.worst[:_CLEAR_ROWS]]
+    )
+    style.label(ax, sides[0][0], sides[1][0])
+    return Drawn(rows, points[rows])
+
+
+def _draw_limit(ax: Axes, axis: str, limit: float, greatest: float, words: str) -> None:
+    """Scale the axis "x" or "y" for values up to `greatest`, and mark its limit if it has one."""
+    top = 1.1 * max(greatest, limit) or 1
+    if limit and greatest > _FAR * limit:
+        # Linear around the bulk of the rows, and logarithmic for the few beyond.
+        scale = ax.set_xscale if axis == "x" else ax.set_yscale
+        scale("symlog", linthresh=10 ** np.ceil(np.log10(limit)), linscale=2)
+        top *= 1.5
+    ax.set(**{f"{axis}lim": (0, top)})
+    if limit:
+        line = ax.axvline if axis == "x" else ax.axhline
+        line(limit, color=style.MUTED, linewidth=0.9, dashes=(4, 2), zorder=1)
+        small: dict[str, Any] = {"color": style.MUTED, "fontsize": style.SMALL - 1, "ha": "right"}
+        if axis == "x":
+            ax.text(
+                limit, 1, words, transform=ax.get_xaxis_transform(), va="top", rotation=90, **small
+            )
+        else:
+            ax.text(1, limit, words, transform=ax.get_yaxis_transform(), va="bottom", **small)
+
+
+def _plane(ax: Axes, model: Model, X: Any, plane: list[int]) -> Array:
+    """Set up the axes for two components, and return the rows' coordinates."""
+    variances = model.spectrum.variances[plane]
+    if variances.max() <= _FLATTEST**2 * variances.min():
+        ax.set_aspect("equal", adjustable="datalim")
+    style.cross(ax)
+    style.label(ax, *(axis_name(model, k) for k in plane))
+    return coordinates(model, X, plane)

@@ -1,0 +1,101 @@
+"""How much each component holds, and how much is lost without it."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+
+from sphering.diagnostics import loss as losses
+from sphering.diagnostics.choosing import RULE_TITLES, picks
+from sphering.diagnostics.projection import model_of
+from sphering.diagnostics.summary import figure
+from sphering.plot import style
+from sphering.plot.labels import name_points
+
+# Past this many components, bars and markers run together.
+_MOST_BARS = 30
+
+# A loss that falls under this share at its first step is flat on a linear scale.
+_STEEP = 0.05
+
+_DASHES = ((4, 2), (1, 1.5), (6, 2, 1, 2), (2, 2), (8, 3))
+_RULE_COLORS = (style.RED, style.GREEN, style.COLORS[3], style.ORANGE, style.COLORS[4])
+
+
+def scree(est: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw each component's share of the variance, their running sum, and where each rule cuts.
+
+    Dropped components are grey. They and the rules are left out if the solver did not find them.
+    """
+    return draw_scree(style.axes(ax, style.TALL), est, picks(est))
+
+
+def draw_scree(ax: Axes, est: Any, rules: dict[str, int]) -> Axes:
+    """Draw the scree plot, with the `rules` as `picks` gives them."""
+    model = model_of(est)
+    spectrum, kept = model.spectrum, len(model.spectrum.variances)
+    variances = spectrum.variances if model.all_variances is None else model.all_variances
+    shares = variances[: max(kept, np.count_nonzero(variances), 1)] / (spectrum.total or 1)
+    if len(shares) > _MOST_BARS >= max(kept, *rules.values(), 0) + 1:
+        style.note(ax, f"the first {_MOST_BARS} of {len(shares):,}")
+        shares = shares[:_MOST_BARS]
+    numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
+    if few:
+        ax.bar(numbers, shares, 0.76, color=np.where(numbers <= kept, style.BLUE, style.GREY))
+        ax.xaxis.set_major_locator(MaxNLocator(15, integer=True, steps=[1, 2, 5], min_n_ticks=1))
+    else:
+        edges = np.arange(len(shares) + 1) + 0.5
+        ax.stairs(shares[:kept], edges[: kept + 1], fill=True, color=style.BLUE)
+        ax.stairs(shares[kept:], edges[kept:], fill=True, color=style.GREY)
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    line = {"color": style.INK, "linewidth": 1.2, "marker": "o" if few else "", "markersize": 3}
+    handles: list[Any] = ax.plot(numbers, np.cumsum(shares), **line, clip_on=False)  # type: ignore[arg-type]
+    names = ["Cumulative"]
+    if kept < len(shares):
+        handles += [Patch(color=style.BLUE), Patch(color=style.GREY)]
+        names += ["Kept", "Dropped"]
+    cuts = zip(sorted(set(rules.values())), _RULE_COLORS, _DASHES, strict=False)
+    for count, color, dashes in cuts:
+        look: dict[str, Any] = {"color": color, "dashes": dashes, "linewidth": 1.1}
+        ax.axvline(count + 0.5, **look, zorder=1)
+        handles.append(Line2D([], [], **look))
+        agreed = [RULE_TITLES[name] for name in rules if rules[name] == count]
+        lines = [", ".join(agreed[start : start + 2]) for start in range(0, len(agreed), 2)]
+        names.append(",\n".join(lines) + f": {count:,}")
+    ax.set(xlim=(0.4 if few else 0.47, len(shares) + 0.6), ylim=(0, 1.04))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
+    style.label(ax, "Component", "Share of the variance")
+    style.legend(ax, handles, names, ncols=2)
+    return ax
+
+
+def loss(est: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
+    """Draw a row's mean squared error, in the original units, against the components kept.
+
+    It is that of the fitted rows, past the kept components as far as the fit knows, or that of X.
+    """
+    errors = losses.fitted_loss(est) if X is None else losses.loss(est, X).by_k
+    ax, kept = style.axes(ax), len(model_of(est).spectrum.variances)
+    few = len(errors) <= _MOST_BARS + 1
+    # What is left when nothing is dropped is rounding, which a logarithm would make much of.
+    real = errors > errors[0] * np.finfo(float).eps
+    if real[1:2].any() and (not few or errors[1] < _STEEP * errors[0]):
+        errors = np.where(real, errors, np.nan)
+        ax.set_yscale("log")
+    ax.plot(errors, color=style.BLUE, marker="o" if few else "", markersize=4, clip_on=False)
+    if kept < len(errors) and real[kept]:
+        ax.plot(kept, errors[kept], "o", color=style.RED, markersize=7, clip_on=False)
+        words = [f"{kept:,} kept: {figure(errors[kept], 3)}"]
+        name_points(ax, np.array([[kept, errors[kept]]]), words, np.array([np.pi / 4]))
+    if ax.get_yscale() == "linear":
+        ax.set_ylim(bottom=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5], min_n_ticks=1))
+    ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
+    ax.set_xlim(0, max(1, len(errors) - 1))
+    style.label(ax, "Components kept", "Mean squared error of a row")
+    return ax

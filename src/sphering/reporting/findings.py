@@ -1,0 +1,139 @@
+"""What the figures say, in plain sentences."""
+
+import numpy as np
+
+from sphering.core.precision import SINGLE_TOLERANCE, Array
+from sphering.diagnostics.choosing import RULE_TITLES
+from sphering.diagnostics.meaning import dominant_feature
+from sphering.diagnostics.projection import component_name
+from sphering.diagnostics.summary import figure
+from sphering.reporting.study import Study, counted, listed
+from sphering.solvers.request import count_for
+
+_MOST = 0.9
+
+# A correlation under this leaves three quarters of a feature's variance to other components.
+_STRONG = 0.5
+_NAMED_FEATURES = 3
+
+# Scores count as white to the accuracy that is promised for float32.
+_WHITE = 10 * SINGLE_TOLERANCE
+
+
+def units(study: Study) -> list[str]:
+    """Warn if the components mostly reflect the units of one column."""
+    if (dominant := dominant_feature(study.model)) is None:
+        return []
+    method = study.model.settings.method
+    fix = "scale=True, or --scale"
+    if method:
+        fix = f"the method {'pca' if method == 'pca' else 'zca'}-cor"
+    return [
+        f"One column's units dominate this fit: “{study.names[dominant[0]]}” alone has "
+        f"{_share(dominant[1])} of the variance, so the components say more about its units than "
+        f"about the data. Unless the columns share a unit, standardise them with {fix}."
+    ]
+
+
+def variance(study: Study) -> list[str]:
+    """Say what is kept, what has no variance, and what the rules would keep."""
+    spectrum, width = study.model.spectrum, len(study.names)
+    if not spectrum.total:
+        return ["No column varies, so there are no components."]
+    kept, shares = len(spectrum.variances), spectrum.ratios
+    if spectrum.residual:
+        verb = "keeps" if kept == 1 else "keep"
+        found = [f"{counted(kept, 'component')} {verb} {_share(shares.sum())} of the variance."]
+        found += [f"The first alone has {_share(shares[0])}."] if kept > 1 else []
+    else:
+        few = count_for(_MOST, spectrum.variances, spectrum.total)
+        leading = "The first component has" if few == 1 else f"The first {few:,} components have"
+        found = ["Nothing is dropped.", f"{leading} {_share(shares[:few].sum())} of the variance."]
+        if spectrum.rank < width:
+            found += [f"The rows vary in only {spectrum.rank:,} of {width:,} directions."]
+    if constant := [f"“{study.names[j]}”" for j in np.flatnonzero(~spectrum.units.live)]:
+        subject = listed(constant) if len(constant) <= 3 else f"{len(constant):,} features"
+        found += [f"{subject} {'is' if len(constant) == 1 else 'are'} constant."]
+    verdicts = [
+        f"{count:,} ({', '.join(RULE_TITLES[name] for name in study.rules if study.rules[name] == count)})"
+        for count in sorted(set(study.rules.values()))
+    ]
+    if verdicts:
+        choice = " or ".join(filter(None, [", ".join(verdicts[:-1]), verdicts[-1]]))
+        found += [f"The usual rules would keep {choice}."]
+    return found
+
+
+def meaning(study: Study, correlations: Array) -> list[str]:
+    """Name the features that each of the first two components goes with."""
+    found = []
+    for k, column in enumerate(correlations.T[:2]):
+        order = np.argsort(-np.abs(column), kind="stable")
+        strong = order[np.abs(column[order]) >= _STRONG]
+        clauses = []
+        for verb, sign in (("rises", 1), ("falls", -1)):
+            alike = strong[sign * column[strong] > 0]
+            named = alike[: _NAMED_FEATURES + (len(alike) == _NAMED_FEATURES + 1)]
+            words = [f"“{study.names[j]}” ({signed(column[j])})" for j in named]
+            words += [f"{len(alike) - len(named):,} other features"] * (len(alike) > len(named))
+            clauses += [f"{verb} with {listed(words)}"] * bool(words)
+        closest = f"“{study.names[order[0]]}” ({signed(column[order[0]])})"
+        weak = f"is not strongly correlated with any feature; the closest is {closest}"
+        found.append(f"{component_name(k)} {', and '.join(clauses) or weak}.")
+    return found
+
+
+def loss(study: Study, errors: Array, lost: Array) -> list[str]:
+    """Give the typical error, and the feature that comes back worst."""
+    worst = int(lost.argmax())
+    # An error in mixed units would mean nothing.
+    if study.model.spectrum.units.standardised:
+        typical = f"{figure(lost.mean() ** 0.5, 2)} standard deviations"
+    else:
+        typical = f"{figure(errors.mean() ** 0.5, 2)} in the data's units"
+    return [
+        f"On the way back, a cell is off by {typical} (root mean square).",
+        f"“{study.names[worst]}” loses most: {_share(lost[worst])} of its variance.",
+    ]
+
+
+def odd_rows(study: Study, causes: list[str]) -> list[str]:
+    """Compare the number of flagged rows with chance, and name the oddest."""
+    odd, worst = study.odd, study.odd.worst
+    limit = f"a {odd.alpha:.0%} limit"
+    if not len(worst):
+        return [f"No row lies past {limit}."]
+    chance = study.n_whole * (1 - (1 - odd.alpha) ** (bool(study.judged) + odd.has_residual))
+    return [
+        f"{len(worst):,} of {study.n_whole:,} rows {'lies' if len(worst) == 1 else 'lie'} past "
+        f"{limit}, where Gaussian data would have about {chance:,.{int(chance < 1)}f}.",
+        f"The oddest is {study.row(worst[0])}, above all in “{causes[0]}”.",
+    ]
+
+
+def whiteness(study: Study, gap: float) -> list[str]:
+    """Say how white the scores are, and why if they are not."""
+    settings, rank = study.model.settings, study.model.spectrum.rank
+    where = "every direction"
+    if rank < study.model.map.n_outputs:
+        where = f"the {counted(rank, 'direction')} in which the rows vary"
+    if gap <= _WHITE:
+        return [f"The scores are white: their variance is 1, to within {gap:.0e}, in {where}."]
+    found = [f"The scores are not white: a variance is up to {figure(gap, 2)} away from 1."]
+    if settings.epsilon or settings.relative_epsilon or settings.shrinkage or settings.power != 1:
+        return [*found, "The settings ask for that, to keep weak directions from being amplified."]
+    if not settings.center:
+        return [*found, "The fit is not centred, so it whitens mean squares, not variances."]
+    return [*found, "Only the fitted rows, with their weights, come out exactly white."]
+
+
+def signed(correlation: float) -> str:
+    """Write a correlation to two decimals, with a true minus sign."""
+    return f"{correlation:z.2f}".replace("-", "−")
+
+
+def _share(share: float) -> str:
+    """Write a percentage, and never round what is only nearly all, or nearly none."""
+    if 0 < share < 0.0005:
+        return "under 0.1%"
+    return "over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"

@@ -1,0 +1,189 @@
+"""The sections of a report: each has its sentences, its pictures and its tables."""
+
+from functools import partial
+
+import numpy as np
+
+from sphering import plot
+from sphering.diagnostics import meaning
+from sphering.diagnostics.before_after import before_after, score_whiteness
+from sphering.diagnostics.loss import loss
+from sphering.diagnostics.projection import component_name
+from sphering.diagnostics.summary import HEADINGS, figure, summary
+from sphering.plot.rows import draw_outliers, draw_scores
+from sphering.plot.style import TALL
+from sphering.plot.variance import draw_scree
+from sphering.plot.whitening import draw_cloud, draw_matrix, spaced
+from sphering.reporting import findings
+from sphering.reporting.page import Cell, Picture, Section, Table, picture
+from sphering.reporting.study import Study, counted
+
+_COMPONENTS, _FEATURES, _ROWS = 10, 20, 10
+_CORRELATED_COMPONENTS = 4
+
+# A heat map in a report is some 600 dots wide.
+_HEAT_MAP_COLUMNS = 300
+
+
+def variance(study: Study) -> Section:
+    """How many components matter."""
+    lines = summary(study.model).lines(_COMPONENTS)
+    cells = [
+        [*map(Cell, texts[:3]), Cell(texts[3], bar=share), Cell(texts[4])] for texts, share in lines
+    ]
+    caption = "Each component's share of the variance."
+    caption += " A rule would keep those left of its line." * bool(study.rules)
+    scale = "the standardised" if study.model.spectrum.units.standardised else "the original"
+    parts: list[Picture | Table] = [
+        picture(lambda ax: draw_scree(ax, study.model, study.rules), caption, TALL),
+        Table(f"The components that were kept, on {scale} scale.", HEADINGS, cells),
+    ]
+    return Section("Components", findings.variance(study), parts, findings.units(study))
+
+
+def rows(study: Study) -> Section | None:
+    """Where the rows lie."""
+    model, source, labels = study.model, study.source, study.color_by
+    if not model.spectrum.rank:
+        return None
+    two = len(model.spectrum.variances) > 1
+    caption = f"The rows on the first {'two components' if two else 'component'}."
+    parts = [picture(lambda ax: draw_scores(ax, model, source, labels), caption, TALL, study.row)]
+    if two:
+        caption = "The same rows, with the direction in which each feature grows."
+        parts += [picture(lambda ax: plot.biplot(model, source, labels, ax=ax), caption, TALL)]
+    return Section("Scores", [], parts)
+
+
+def features(study: Study) -> Section | None:
+    """What the components mean."""
+    model = study.model
+    if not model.spectrum.rank:
+        return None
+    found = meaning.correlations(model)[:, : min(_CORRELATED_COMPONENTS, model.spectrum.rank)]
+    parts: list[Picture | Table] = []
+    if len(model.spectrum.variances) > 1:
+        caption = "Correlations with the first two components, which hold all of a feature whose "
+        caption += "arrow reaches the circle."
+        parts += [picture(lambda ax: plot.correlation_circle(model, ax=ax), caption, TALL)]
+    caption = "The weight of each feature in the leading components."
+    parts += [picture(lambda ax: plot.loadings(model, ax=ax), caption, TALL)]
+
+    # Of many features, each component in turn names the next that it is most correlated with.
+    ranked = np.argsort(-np.abs(found), axis=0, kind="stable")[:_FEATURES].ravel()
+    shown = sorted(list(dict.fromkeys(ranked))[:_FEATURES])
+    cells = [
+        [Cell(study.names[j]), *(Cell(findings.signed(r), tint=r) for r in found[j])] for j in shown
+    ]
+    caption = "The correlation of each feature with each component."
+    caption += _some(len(shown), len(study.names), "most correlated")
+    headings = ["Feature", *map(component_name, range(found.shape[1]))]
+    parts += [Table(caption, headings, cells)]
+    if len(study.names) > 1:
+        before = before_after(model, study.source)[0]
+        columns = spaced(len(study.names), _HEAT_MAP_COLUMNS)
+        heat_map = partial(draw_matrix, moments=before.moments(columns), kind="correlation")
+        caption = "The features' correlations with one another."
+        parts += [picture(lambda ax: heat_map(ax, names=study.names, shown=columns), caption, TALL)]
+    return Section("Meaning", findings.meaning(study, found), parts)
+
+
+def losses(study: Study) -> Section | None:
+    """What the way back loses."""
+    model = study.model
+    if not model.spectrum.residual or (
+        model.map.keeps_shape and model.settings.n_components is None
+    ):
+        return None
+    units, errors = model.spectrum.units, loss(model, study.source).by_feature
+    lost = errors * units.live / units.spread**2 * (units.weight / units.divisor)
+    shown = np.argsort(-lost, kind="stable")[:_COMPONENTS]
+    cells = [
+        [
+            Cell(study.names[j]),
+            Cell(figure(units.spread[j] * units.live[j], 3)),
+            Cell(figure(errors[j] ** 0.5, 3)),
+            Cell(f"{lost[j]:.1%}", bar=min(1, lost[j])),
+        ]
+        for j in shown
+    ]
+    caption = "Each feature's root mean square error, and the share of its variance that is lost."
+    caption += _some(len(shown), len(study.names), "that lose most")
+    parts: list[Picture | Table] = [
+        picture(
+            lambda ax: plot.loss(model, ax=ax), "The fitted rows' loss, in the original units."
+        ),
+        Table(caption, ["Feature", "Std dev", "Error", "Lost"], cells),
+    ]
+    return Section("Loss", findings.loss(study, errors, lost), parts)
+
+
+def odd_rows(study: Study) -> Section | None:
+    """Which rows do not fit in."""
+    odd, worst = study.odd, study.odd.worst
+    if not (study.judged or odd.has_residual):
+        return None
+    caption = f"T² is a row's distance from the centre along {counted(study.judged, 'component')}"
+    caption += ", and Q its distance from them." if odd.has_residual else "."
+    draw = partial(draw_outliers, found=odd, names=study.row_names)
+    parts: list[Picture | Table] = [picture(draw, caption, name_row=study.row)]
+    shown, causes = worst[:_ROWS], []
+    if len(shown):
+        further = odd.excess[shown].argmax(axis=1)
+        causes = [study.names[j] for j in odd.main_features[shown, further]]
+        count = 1 + (odd.has_residual or bool(further.any()))
+        limits = [f"{figure(odd.t2_limit, 3)} for T²", f"{figure(odd.q_limit, 3)} for Q"][:count]
+        cells = [
+            [
+                Cell(study.row(row)),
+                *(
+                    Cell(figure(value, 3), tint=0.7 if excess > 1 else None)
+                    for value, excess in zip(
+                        (odd.t2[row], odd.q[row])[:count], odd.excess[row], strict=False
+                    )
+                ),
+                Cell(cause),
+            ]
+            for row, cause in zip(shown, causes, strict=True)
+        ]
+        caption = f"Rows past a limit: {' or '.join(limits)}." + _some(
+            len(shown), len(worst), "furthest"
+        )
+        parts += [Table(caption, ["Row", *["T²", "Q"][:count], "Largest part"], cells, words=1)]
+    return Section("Odd rows", findings.odd_rows(study, causes), parts)
+
+
+def whitening(study: Study) -> Section | None:
+    """Whether the scores are white."""
+    model = study.model
+    if not (model.settings.exponent and model.spectrum.rank and study.n_whole > 1):
+        return None
+    sides = before_after(model, study.source)
+    shown = [spaced(len(side.names), _HEAT_MAP_COLUMNS) for side in sides]
+    moments = [side.moments(columns) for side, columns in zip(sides, shown, strict=True)]
+    parts: list[Picture | Table] = []
+    if min(map(len, shown)) > 1:
+        strengths = np.abs(np.triu(moments[0].correlation, 1)) - np.tri(len(shown[0]))
+        pair = shown[0][list(np.unravel_index(strengths.argmax(), strengths.shape))].tolist()
+        planes = pair, pair if model.map.keeps_shape else [0, 1]
+        captions = (
+            "Before: the two most correlated features, with ellipses at one and two deviations.",
+            f"After: {'their' if model.map.keeps_shape else 'the first two'} scores. The ellipses "
+            "of white data are circles.",
+        )
+        for side, plane, caption in zip(sides, planes, captions, strict=True):
+            cloud = partial(draw_cloud, side=side, columns=plane, color_by=study.color_by)
+            parts += [picture(cloud, caption, TALL)]
+    captions = "Before: the features' covariance.", "After: that of the scores."
+    for side, columns, each, caption in zip(sides, shown, moments, captions, strict=True):
+        matrix = partial(
+            draw_matrix, moments=each, kind="covariance", names=side.names, shown=columns
+        )
+        parts += [picture(matrix, caption, TALL)]
+    return Section(
+        "Whiteness", findings.whiteness(study, score_whiteness(model, study.source)), parts
+    )
+
+
+def _some(shown: int, count: int, which: str) -> str:
+    return f" Of {count:,}, these are the {shown} {which}." * (shown < count)

@@ -1,0 +1,89 @@
+"""The fit and the rows that a report is about, and the figures that several sections need."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sphering.diagnostics.choosing import picks
+from sphering.diagnostics.outliers import Outliers, outliers
+from sphering.diagnostics.projection import feature_names, model_of
+from sphering.plot.points import label_text, per_row
+from sphering.plot.rows import names_of_rows
+from sphering.plot.style import printable
+
+# With fewer rows than this for each component, the fitted rows all have much the same T².
+_ROWS_PER_COMPONENT = 3
+
+
+class Study:
+    """A model, its rows as a `source`, and their names and labels."""
+
+    def __init__(self, est: Any, X: Any, color_by: Any, row_names: Any) -> None:
+        self.model = model_of(est)
+        self.source = self.model.open(X)
+        if not self.source.rereadable:
+            raise ValueError(
+                "A report reads the rows several times, and this X cannot give them again. Pass "
+                "an array, a frame or Batches(function)."
+            )
+        self.names = list(map(printable, feature_names(self.model)))
+        self.rules = picks(self.model)
+        self.n_rows = len(self.odd.t2)
+        self.n_whole = int(np.count_nonzero(~np.isnan(self.odd.t2)))
+        if not self.n_whole:
+            raise ValueError("X has no whole row to report on. Pass some.")
+        self.color_by = color_by
+        self.labels = None if color_by is None else per_row(color_by, self.n_rows, "color_by")
+        self.row_names = names_of_rows(X, row_names, self.n_rows, self.model)
+
+    @cached_property
+    def judged(self) -> int:
+        """How many components the odd rows are judged by."""
+        spectrum = self.model.spectrum
+        if spectrum.residual or spectrum.units.rows >= _ROWS_PER_COMPONENT * spectrum.rank:
+            return spectrum.rank
+        return min(spectrum.rank, max(1, self.rules.get("parallel", self.rules["kaiser"])))
+
+    @cached_property
+    def odd(self) -> Outliers:
+        """T² and Q of each row."""
+        return outliers(self.model, self.source, fitted=self.source, count=self.judged)
+
+    @property
+    def kind(self) -> str:
+        """What was fitted."""
+        method = self.model.settings.method
+        if method is None:
+            return "Principal component analysis"
+        name, dash, cor = method.partition("-")
+        return f"{name.upper() if name.endswith('ca') else name.title()}{dash}{cor} whitening"
+
+    @property
+    def facts(self) -> list[str]:
+        """The size of the data and the settings, in a few words each."""
+        settings, units = self.model.settings, self.model.spectrum.units
+        facts = [self.kind, counted(self.n_rows, "row"), counted(len(self.names), "feature")]
+        facts += ["standardised" if units.standardised else "in their own units"]
+        facts += ["not centred"] * (not settings.center) + ["whitened"] * settings.whiten
+        if self.n_whole < self.n_rows:
+            facts += [f"{counted(self.n_rows - self.n_whole, 'row')} with missing cells left out"]
+        facts += ["missing cells imputed"] * (settings.missing == "impute")
+        return facts + [f"fitted on {counted(units.rows, 'row')}"] * (units.rows != self.n_whole)
+
+    def row(self, number: int) -> str:
+        """Name a row, with its label if there are labels."""
+        name = self.row_names[number]
+        text = f"row {name}" if isinstance(name, int | np.integer) else label_text(name)
+        label = "" if self.labels is None else label_text(self.labels[number])
+        return printable(f"{text} ({label})" if label and label != text else text or "a row")
+
+
+def counted(number: int, noun: str) -> str:
+    """Write "1 row" or "2 rows"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(words: list[str]) -> str:
+    """Write "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
