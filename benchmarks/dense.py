@@ -24,7 +24,7 @@ def bare_covariance(X, step):
     square = np.cov(X[:2000], rowvar=False)
 
     def bare():
-        in_threads(lambda rows: X[rows].T @ X[rows], len(X), step)
+        in_threads(lambda rows: np.dot(X[rows].T, X[rows]), len(X), step)
         np.linalg.eigh(square)
 
     return bare
@@ -43,13 +43,13 @@ def bare_copy(X):
 @case("1", "fit 4,000,000 × 16 float64", 3)
 def narrow():
     X = synthetic(4_000_000, 16)
-    return fits(X, limit=bare_covariance(X, 4096))
+    return fits(X, limit=bare_covariance(X, 16_384))
 
 
 @case("2", "fit 1,000,000 × 64 float64", 2)
 def medium():
     X = synthetic(1_000_000, 64)
-    return fits(X, limit=bare_covariance(X, 2048))
+    return fits(X, limit=bare_covariance(X, 8192))
 
 
 @case("3", "fit 200,000 × 768 float32, k = 256", 1.1)
@@ -152,11 +152,11 @@ def wide_few():
 @case("12", "fit 20,000 × 4,096 float32, k = 50", 3)
 def large_few():
     X = synthetic(20_000, 4096, np.float32)
-    passes, block = sphering.PCA(50).fit(X[:, :]).plan_.passes, np.array(X[:16].T, order="C")
+    passes, block = sphering.PCA(50).fit(X).plan_.passes, X[:16].copy()
 
     def bare():
         for _ in range(passes - 1):
-            in_threads(lambda rows: (X[rows] @ block).T @ X[rows], len(X), 128)
+            in_threads(lambda rows: (block @ X[rows].T) @ X[rows], len(X), 256)
 
     return fits(X, 50, bare)
 

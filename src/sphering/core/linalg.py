@@ -1,6 +1,7 @@
 """Decompositions of small float64 matrices. Values descend, and vectors are rows."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,10 +73,37 @@ def root(products: Array, floor: Array | float = 0.0) -> Array:
     return np.sqrt(np.maximum(values, 0))[:, None] * axes * sizes
 
 
-def repaired_root(
+class Repair(NamedTuple):
+    """S = FᵀF with F = [spreads · anchors + coupling · doubtful; rest · doubtful].
+
+    `anchors` are the axes that a first estimate got right, and `doubtful` the others. `coupling`
+    is the part of each doubtful direction that the anchors explain, and `rest` what is left.
+    """
+
+    spreads: Array
+    anchors: Array
+    doubtful: Array
+    coupling: Array
+    rest: Array
+
+    def factor(self) -> Array:
+        """Return F."""
+        sure = self.spreads[:, None] * self.anchors + self.coupling @ self.doubtful
+        return np.vstack([sure, self.rest @ self.doubtful])
+
+    def eigen(self) -> tuple[Array, Array]:
+        """Return S's eigenvalues, and vectors v with vᵢᵀ S vⱼ = 0, without decomposing all of F."""
+        _, spreads, turn = np.linalg.svd(self.rest)
+        freed = self.doubtful - (self.coupling.T / self.spreads) @ self.anchors
+        values = np.concatenate([self.spreads, spreads]) ** 2
+        order = np.argsort(-values, kind="stable")
+        return values[order], np.vstack([self.anchors, turn @ freed])[order]
+
+
+def repair(
     values: Array, axes: Array, error: float, tolerance: float, reread: Callable[[Array], Array]
-) -> Array:
-    """Return F with FᵀF = S, measuring again the directions that a first estimate left in doubt.
+) -> Repair:
+    """Measure again the directions that a first estimate of S left in doubt.
 
     `values` and `axes` decompose that estimate, which is off by up to `error`. `reread(V)` goes
     back to the data Y for the m doubtful axes, and returns the (m, d + m) matrix [ZᵀY, ZᵀZ] with
@@ -83,26 +111,27 @@ def repaired_root(
     """
     width = axes.shape[1]
     sure = values * tolerance > _ANCHOR_MARGIN * error
-    spreads, anchors, doubtful = np.sqrt(values[sure])[:, None], axes[sure], axes[~sure]
+    spreads, anchors, doubtful = np.sqrt(values[sure]), axes[sure], axes[~sure]
     products = reread(doubtful)
-    # The part of each doubtful direction that the sure ones explain, and then the rest of it.
-    coupling = anchors @ products[:, :width].T / spreads
+    coupling = anchors @ products[:, :width].T / spreads[:, None]
     own = products[:, width:]
     rest = root(own - coupling.T @ coupling, np.maximum(own.diagonal(), ROUNDOFF * error))
-    return np.vstack([spreads * anchors + coupling @ doubtful, rest @ doubtful])
+    return Repair(spreads, anchors, doubtful, coupling, rest)
 
 
-def orthonormalise(rows: Array) -> None:
-    """Make nearly orthonormal `rows` exactly so, in place, changing each by those before it."""
-    correction = np.linalg.inv(np.linalg.cholesky(rows @ rows.T))
-    rotate(np.tril(correction), rows)
+def orthonormalise(rows: Array, start: int) -> None:
+    """Make nearly orthonormal `rows` exactly so, from `start` on; each changes by those before."""
+    head, tail = rows[:start], rows[start:]
+    overlap = tail @ head.T
+    correction = np.tril(np.linalg.inv(np.linalg.cholesky(tail @ tail.T - overlap @ overlap.T)))
+    rotate(np.hstack([-correction @ overlap, correction]), rows)
 
 
 def rotate(matrix: Array, rows: Array) -> None:
-    """Replace `rows` by `matrix @ rows`, a few megabytes at a time."""
+    """Replace the last `len(matrix)` of `rows` by `matrix @ rows`, a few megabytes at a time."""
     step = max(256, 2**20 // max(1, len(rows)))
     for start in range(0, rows.shape[1], step):
-        rows[:, start : start + step] = matrix @ rows[:, start : start + step]
+        rows[-len(matrix) :, start : start + step] = matrix @ rows[:, start : start + step]
 
 
 def extend_basis(block: Array, basis: Array, random: np.random.Generator) -> Array:

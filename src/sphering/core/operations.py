@@ -24,7 +24,8 @@ def combine(operation: np.ufunc, block: Array, row: Array, out: Array | None = N
         return _OPERATORS[operation](block, row)  # Tensors may be immutable, so `out` goes unused.
     count, width = block.shape
     if count < 8 * _JOINED_ROWS:
-        return operation(block, row, out=out, dtype=row.dtype)
+        # A row of the same rank spares NumPy its broadcasting machinery when there is one sample.
+        return operation(block, row[None], out=out, dtype=row.dtype)
     if out is None:
         out = np.empty_like(block, row.dtype)
     if block.dtype != row.dtype:
@@ -95,6 +96,14 @@ class Operation(ABC):
             return result
         out[...] = result
         return out
+
+    @np.errstate(all="ignore")
+    def attempt(self, block: Array) -> Array | None:
+        """Return the results, or None if some are not finite."""
+        try:
+            return self(block)
+        except FloatingPointError:
+            return None
 
     def centred(self, block: Array) -> Array:
         """Return a centred copy of `block`, in the working type."""

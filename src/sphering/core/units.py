@@ -19,6 +19,9 @@ _STORAGE_NOISE = 2
 _COMPUTATION_NOISE = 128
 _COMPUTATION_EPS = 2.0**-23
 
+# Shares that should sum to 1 can exceed it by this much, if they were float32.
+_SUM_ROUNDING = 1e-6
+
 
 class TooFewRowsError(ValueError):
     """The rows so far do not support the fit, though more of them would."""
@@ -85,7 +88,7 @@ def measure(moments: Moments, *, center: bool, ddof: float, standardise: bool) -
         spread = np.hypot(mean * np.sqrt(count / divisor), spread)
     noise = rounding_noise(layout, size, spread)
     live = spread > noise
-    largest = float((spread * live).max())
+    largest = float(spread.max(where=live, initial=0))
     if not standardise:
         live &= spread >= _NEGLIGIBLE * largest
     if not SMALLEST_SPREAD < spread.min() <= spread.max() < LARGEST_SPREAD:
@@ -110,7 +113,7 @@ def rounding_noise(layout: Layout, size: Array, spread: Array) -> Array:
 
 def divisor_of(count: float, rows: int, ddof: float) -> float:
     """Return count − ddof, or refuse too few rows."""
-    if count > ddof:
+    if count > ddof * (1 + _SUM_ROUNDING):
         return count - ddof
     if not rows:
         raise TooFewRowsError("Every sample_weight is zero. Give some rows a positive weight.")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sphering.core.linalg import orthonormalise, repaired_root
-from sphering.core.precision import ROUNDOFF, Array, blur
-from sphering.core.spectrum import assemble, mark_null, rank_within
+from sphering.core.linalg import eigen, is_partial, orthonormalise, repair
+from sphering.core.precision import ROUNDOFF, SINGLE, Array, blur
+from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.solvers import pivoted
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
@@ -15,8 +15,16 @@ from sphering.sources.rows import Rows
 # what looks null or doubtful may be real variance in small columns.
 _SIMILAR_UNITS = 1e3
 
-# Axes are orthogonal to about roundoff × λ₁ / λₖ. Past this they are made so again.
-_ORTHOGONALITY = 1e-11
+# Axes are orthogonal to about roundoff × λ₁ / λₖ. Those past this are made so again, and all of
+# them where they are too small for that to take any time.
+_ORTHOGONALITY = 1e-10
+_SMALL_CELLS = 2**20
+
+# A few components are first sought with float32 products: from this many multiplications on, with
+# this many spare vectors, and for spreads whose squares float32 holds.
+_SINGLE_WORK = 2**33
+_SPARE = 14
+_SINGLE_RANGE = 2.0**35
 
 
 def solve(source: Source, request: Request) -> Solution:
@@ -30,7 +38,11 @@ def solve(source: Source, request: Request) -> Solution:
     sizes = units.column_variances[units.live]
     mixed = sizes.max() > _SIMILAR_UNITS**2 * sizes.min()
 
+    tried = not mixed and _suits_single(columns, request)
+    if tried and (spectrum := _by_single(columns, count)):
+        return Solution(spectrum, 3)
     values, left, residual, dropped, passes = _left_axes(columns, request)
+    passes += 2 * tried
     # A variance that the repair could not get right, unless it is null, needs the slow route.
     blurred = blur(0, 0, values[0] ** 0.5) > units.layout.grain.tolerance * np.sqrt(values)
     if not (blurred & ((values > 0) | mixed)).any():
@@ -38,16 +50,52 @@ def solve(source: Source, request: Request) -> Solution:
         axes = np.empty((max(count, len(values)), width))
         found = axes[: len(values)]
         columns.combine(left[: len(values)] / np.sqrt(values)[:, None], found)
-        if len(values) and ROUNDOFF * values[0] > _ORTHOGONALITY * values[-1]:
-            orthonormalise(found)
+        allowed = _ORTHOGONALITY if found.size > _SMALL_CELLS else 64 * ROUNDOFF
+        if (skewed := ROUNDOFF * values[:1] > allowed * values).any():
+            orthonormalise(found, int(skewed.argmax()))
         noise = units.noise * units.live
         rank = rank_within(values, found, noise)
         if rank == len(values) or not mixed:
             values = mark_null(values, found, noise, rank)
-            spectrum = assemble(values, axes, units, residual=residual, count=count, dropped=dropped)
+            spectrum = assemble(
+                values, axes, units, residual=residual, count=count, dropped=dropped
+            )
             return Solution(spectrum, passes + 2)
         del axes, found
     return Solution(pivoted.decompose(columns, request), passes + 4)
+
+
+def _suits_single(columns: Columns, request: Request) -> bool:
+    units, count = columns.units, request.components
+    if not count or columns.source.device is not None:
+        return False
+    large = columns.height**2 * len(units.live) > _SINGLE_WORK
+    in_range = 1 / _SINGLE_RANGE < units.total**0.5 < _SINGLE_RANGE
+    return large and in_range and is_partial(columns.height, count + _SPARE)
+
+
+def _by_single(columns: Columns, count: int) -> Spectrum | None:
+    """Find the subspace from float32 products, twice as fast, and solve within it in float64.
+
+    That squares the error of the variances. Return None unless each residual is within the promise.
+    """
+    units, size = columns.units, count + _SPARE
+    rough, left = eigen(columns.gram(SINGLE), size)
+    spanning = np.empty((size, len(units.live)))
+    columns.combine(left[:size], spanning)
+    projected = spanning @ spanning.T
+    values, turn = eigen(projected)
+    kept, residual = values[:count], units.total - values[:count].sum()
+    tolerance = units.layout.grain.tolerance
+    if kept[-1] <= units.noise[units.live].max() ** 2 or residual < tolerance * units.total:
+        return None
+    # The products' errors toward the spare vectors are a sample of those toward all the others,
+    # which reach axis k in proportion to their own spreads.
+    errors = (projected - np.diag(rough[:size]))[:count, count:]
+    if ((errors**2).mean(axis=1) * residual / kept > (tolerance * kept) ** 2).any():
+        return None
+    axes = (turn[:count] / np.sqrt(kept)[:, None]) @ spanning
+    return assemble(kept, axes, units, residual=float(residual), count=count)
 
 
 def _left_axes(columns: Columns, request: Request) -> tuple[Array, Array, float, Array | None, int]:
@@ -64,9 +112,8 @@ def _left_axes(columns: Columns, request: Request) -> tuple[Array, Array, float,
         if len(values) < len(gram):
             values, left = columns.source.eigen(gram)
         if not ((values * tolerance > error) | (values + error < floor)).all():
-            factor = repaired_root(values, left, error, tolerance, columns.products)
-            _, spreads, left = np.linalg.svd(factor)
-            values, passes = np.where(spreads > 2 * blur(0, 0, spreads[0]), spreads**2, 0), 2
+            values, left = repair(values, left, error, tolerance, columns.products).eigen()
+            values, passes = values * (values > blur(0, 0, values[0] ** 0.5) ** 2), 2
         residual = values[needed:] @ (values[needed:] > floor)
     values = np.where(values > floor, values, 0)
     dropped = values[needed:] if len(values) == len(gram) else None

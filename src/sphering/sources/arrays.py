@@ -16,6 +16,8 @@ class ArrayRows(Rows):
 
     def __init__(self, array: Array, layout: Layout | None = None) -> None:
         shape, dtype = array.shape, array.dtype
+        if len(shape) < 2 and dtype.names:
+            check_type(dtype)  # A record array has one axis, but that is not its trouble.
         check_shape(shape)
         check_type(dtype)
         self.layout = layout or Layout(shape[1:], dtype, Grain.of(dtype))

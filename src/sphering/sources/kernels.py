@@ -12,6 +12,9 @@ from sphering.sources.base import Triangle
 # Under this sum of squares, float32 products may have underflowed (they do at 2⁻¹²⁶).
 FAINT = 2.0**-80
 
+# `matmul` holds Python's lock unless its result has more cells than this.
+_LOCKED_CELLS = 500
+
 
 class Block(NamedTuple):
     """Some rows as they are stored, of shape (n, d), their place, and their weights if any."""
@@ -22,11 +25,18 @@ class Block(NamedTuple):
 
 
 def shifted(blocks: Iterable[Block], shift: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield √w (x − shift) for each block, and √w, in the type of `shift` and one reused buffer."""
+    """Yield √w (x − shift) for each block, and √w, in the type of `shift`. Neither may be changed.
+
+    A block that needs nothing done is passed on as it is; the others share one buffer.
+    """
     buffer = ones = np.empty(0, shift.dtype)
+    idle = not shift.any()
     for _, values, weights in blocks:
-        if buffer.size < values.size:
+        if len(ones) < len(values):
             buffer, ones = np.empty(values.size, shift.dtype), np.ones(len(values), shift.dtype)
+        if idle and weights is None and values.dtype == shift.dtype and _suits_blas(values):
+            yield values, ones[: len(values)]
+            continue
         # The buffer takes the block's order, so that both are walked in the order of memory.
         by_column = abs(values.strides[0]) < abs(values.strides[1])
         rows = buffer[: values.size].reshape(values.shape, order="F" if by_column else "C")
@@ -37,6 +47,18 @@ def shifted(blocks: Iterable[Block], shift: Array) -> Iterator[tuple[Array, Arra
             roots = np.sqrt(weights).astype(shift.dtype, copy=False)
             rows *= roots[:, None]
             yield rows, roots
+
+
+def _suits_blas(values: Array) -> bool:
+    """Tell whether `_times` can read a block in place."""
+    gapped = min(values.strides) == values.itemsize and values.shape[1] > _LOCKED_CELLS
+    return values.flags.aligned and (values.flags.forc or gapped)
+
+
+def _times(left: Array, right: Array, out: Array | None = None) -> Array:
+    """Multiply. `dot` always lets other threads run, but copies a block that has gaps."""
+    whole = left.flags.forc and right.flags.forc
+    return np.dot(left, right, out=out) if whole else np.matmul(left, right, out=out)
 
 
 def sums(blocks: Iterable[Block], shift: Array, diagonal: bool, whole_numbers: bool) -> Array:
@@ -50,7 +72,7 @@ def sums(blocks: Iterable[Block], shift: Array, diagonal: bool, whole_numbers: b
         if diagonal:
             np.einsum("ij,ij->j", rows, rows, out=squares)
         else:
-            np.dot(rows.T, rows, out=product)  # NumPy sees the symmetry, and calls syrk.
+            _times(rows.T, rows, product)  # NumPy sees the symmetry, and calls syrk.
         if may_underflow and squares.min() < FAINT:
             # The solver judges from these columns' true spreads whether their products matter.
             faint = np.flatnonzero(squares < FAINT)
@@ -58,7 +80,7 @@ def sums(blocks: Iterable[Block], shift: Array, diagonal: bool, whole_numbers: b
             squares[faint] = 0
             total[0 if diagonal else faint, faint] += np.einsum("ij,ij->j", exact, exact)
         total[:-1] += product
-        total[-1] += roots @ rows
+        total[-1] += _times(roots, rows)
     return total
 
 
@@ -70,19 +92,15 @@ def product(
     Both products use a block while it is in the cache. With no `shift`, it is not even copied.
     """
     count, width = axes.shape
-    columns, bias = np.ascontiguousarray(axes.T), (axes @ remainder).astype(axes.dtype)
+    bias = (axes @ remainder).astype(axes.dtype)
     cross, own, drift = np.zeros((count, width * back)), np.zeros((count, count)), np.zeros(count)
-    if shift is None:
-        parts = ((block.values, np.ones(len(block.values), axes.dtype)) for block in blocks)
-    else:
-        parts = (part for part in shifted(blocks, shift))
-    for rows, roots in parts:
-        scores = rows @ columns
-        scores -= roots[:, None] * bias
-        own += scores.T @ scores
+    for rows, roots in shifted(blocks, np.zeros(width, axes.dtype) if shift is None else shift):
+        scores = _times(axes, rows.T)
+        scores -= bias[:, None] * roots
+        own += scores @ scores.T
         if back:
-            cross += scores.T @ rows
-            drift += roots @ scores
+            cross += _times(scores, rows)
+            drift += scores @ roots
     return np.hstack([cross - np.outer(drift, remainder), own]) if back else own
 
 
@@ -90,6 +108,5 @@ def triangle(blocks: Iterable[Block], centre: Array, remainder: Array) -> Triang
     """Return the R of Y = QR, for Y = √w (x − centre − remainder)."""
     total = Triangle(np.empty((0, len(centre))))
     for rows, roots in shifted(blocks, centre):
-        rows -= np.outer(roots, remainder)
-        total += Triangle(rows)
+        total += Triangle(rows - np.outer(roots, remainder))
     return total

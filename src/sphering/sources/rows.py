@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
 from operator import iadd
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 from sphering.core import progress, threads
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation, combine
-from sphering.core.precision import DOUBLE, SINGLE, SINGLE_ROUNDOFF, Array
+from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array, DType
 from sphering.core.units import Units
 from sphering.sources import kernels
 from sphering.sources.base import Source, Triangle
@@ -23,8 +24,14 @@ Result = TypeVar("Result")
 
 ALL = slice(None)
 
-# A block and its centred copy should stay in a core's own cache.
-BLOCK_BYTES = 2**19
+# Blocks stay in the shared cache. Smaller ones would fit a core's own, but every NumPy call hands
+# Python's lock to another thread, and at 0.5 MB that cost a third more time.
+BLOCK_BYTES = 2**22
+
+# The rounding of a block's sums grows with its rows: slowly in BLAS, which adds them in groups, and
+# quickly in the float32 sums of squares, which add them one by one.
+_MOST_ROWS = 2**15
+_MOST_SQUARED_ROWS = 2**8
 
 # How much to fetch at a time where reading makes a copy.
 SLAB_BYTES = 2**23
@@ -38,8 +45,12 @@ _EXACT_ROWS = 1024
 # Past this width each thread's own d × d sums take too much memory, and BLAS scales well alone.
 OWN_SUMS_WIDTH = 1536
 
-# A mean within this many spreads costs float32 products under one digit if left in the rows.
-_MILD_MEAN = 4
+# A mean within this many spreads costs products about one digit if it is left in the rows, which
+# saves copying them. Float64 moments can spare that digit, and so can products with a few vectors.
+_MILD_MEAN = 5.5
+
+# Each try at the mean gains 15 digits on the last, and float64 has 150 to lose.
+_MOST_SHIFTS = 10
 
 
 class Rows(Source):
@@ -51,12 +62,15 @@ class Rows(Source):
         How many rows, and how many columns, to read at a time; None for as many as a block has.
     band_cost : float
         Seconds that fetching a cell by columns takes beyond `read_cost`.
+    first_row : int
+        The number that messages give to row 0, if these rows are part of more.
     """
 
     n_rows: int
     slab: int | None = None
     band: int | None = None
     band_cost = 0.0
+    first_row = 0
 
     @abstractmethod
     def read(self, rows: slice, columns: slice = ALL) -> Array:
@@ -95,7 +109,7 @@ class Rows(Source):
         size = self._rows_in(SLAB_BYTES, 8)
         for slab in self.slabs(size):
             for place, values, _ in self.blocks(slab, size):
-                check_finite(values, self.layout, place.start)
+                check_finite(values, self.layout, self.first_row + place.start)
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
         if not self.n_rows:
@@ -107,15 +121,8 @@ class Rows(Source):
             return self._moments_of_bytes(diagonal)
         else:
             single = not precise and dtype.kind == "f" and dtype.itemsize <= 4
-            moments = self._moments_about(self._near_mean(SINGLE if single else DOUBLE), diagonal)
-            with np.errstate(all="ignore"):
-                # A shift more than a spread from the mean costs digits, and float32 can overflow.
-                near = moments.count * moments.offset**2 <= moments.squares
-                if not (near.all() and np.isfinite(moments.squares).all()):
-                    if not np.isfinite(moments.offset).all():
-                        self.refuse_bad_cell()
-                        return self._moments_about(self._near_mean(DOUBLE), diagonal)
-                    moments = self._moments_about(moments.mean, diagonal)
+            reach = _MILD_MEAN if dtype == DOUBLE and not precise else 1
+            moments = self._moments_in_blocks(SINGLE if single else DOUBLE, reach, diagonal)
         if not moments.squares.max() < np.inf:
             self.refuse_bad_cell()
         return moments
@@ -133,12 +140,12 @@ class Rows(Source):
     def _product(self, shift: Array | None, remainder: Array, axes: Array, back: bool) -> Array:
         # Each block adds an (m, d) matrix to the total, so it needs several times m rows.
         size = max(self._rows_in(BLOCK_BYTES, axes.itemsize), min(8 * len(axes), 1024))
-        size = min(size, self._rows_in(4 * SLAB_BYTES, axes.itemsize))
+        size = min(size, _MOST_ROWS, self._rows_in(4 * SLAB_BYTES, axes.itemsize))
         parts = self.sweep(lambda run: kernels.product(run, shift, remainder, axes, back), size)
         return reduce(iadd, parts)
 
     def triangle(self, units: Units) -> Triangle:
-        size = max(self._rows_in(BLOCK_BYTES, 8), 4 * self.layout.width)
+        size = max(self._rows_in(BLOCK_BYTES // 8, 8), 4 * self.layout.width)  # QR rereads it.
         parts = self.sweep(lambda run: kernels.triangle(run, units.centre, units.remainder), size)
         return reduce(iadd, parts)
 
@@ -164,6 +171,7 @@ class Rows(Source):
         try:
             return operation(block, out)
         except FloatingPointError:
+            first_row += self.first_row
             check_finite(block, self.layout, first_row, gaps=operation.takes_gaps)
             row = first_row + int(np.nanargmax(np.abs(block))) // block.shape[1]
             fix = "Rescale X" if operation.dtype == DOUBLE else "Pass float64 data"
@@ -193,13 +201,42 @@ class Rows(Source):
         return Moments(count, rows, shift, offset, scatter, self.layout)
 
     @np.errstate(all="ignore")
-    def _near_mean(self, dtype: np.dtype[Any]) -> Array:
-        """Estimate the mean from a few rows. That of a constant column is exact."""
+    def _moments_in_blocks(self, dtype: DType, reach: float, diagonal: bool) -> Moments:
+        """Sum about a shift, and again in float64 if it was over `reach` spreads from the mean."""
+        shift = self._near_mean(dtype, reach)
+        for _ in range(_MOST_SHIFTS):
+            products, sums = self._sums(shift, diagonal)
+            roundoff = SINGLE_ROUNDOFF if shift.dtype == SINGLE else ROUNDOFF
+            moments = self._centred(shift.astype(DOUBLE), products, sums, roundoff)
+            if not np.isfinite(moments.squares).all():
+                if shift.dtype == DOUBLE:
+                    break
+                self.refuse_bad_cell()
+                shift = self._near_mean(DOUBLE, 1)  # Float32 overflowed.
+                continue
+            moved = np.abs(moments.offset) > 2 * ROUNDOFF * np.abs(moments.shift)
+            away = (moments.count * moments.offset[moved] ** 2 / moments.squares[moved]).max(
+                initial=0
+            )
+            if away <= reach**2:
+                return moments if away <= 1 else replace(moments, roundoff=roundoff * (1 + away))
+            shift = moments.mean
+        return moments
+
+    def _near_mean(self, dtype: DType, reach: float) -> Array:
+        """Estimate the mean from a few rows, exactly for a constant column; zeros if they do."""
         count = min(128, self._rows_in(SLAB_BYTES, 8))
         # Where reading costs, rows from all over would cost a pass. An odd step avoids most cycles.
         rows = slice(0, count) if self.slab else slice(0, None, self.n_rows // count | 1)
         sample = self.read(rows).astype(DOUBLE)
-        return (sample[0] + (sample - sample[0]).mean(axis=0)).astype(dtype)
+        first = sample[0].copy()
+        sample -= first
+        offset = sample.mean(axis=0)
+        variances = np.einsum("ij,ij->j", sample, sample) / len(sample) - offset**2
+        mean = first + offset
+        if (np.abs(mean) <= reach * np.sqrt(variances / 2)).all() and variances.max() < np.inf:
+            return np.zeros(len(mean), dtype)
+        return mean.astype(dtype)
 
     def _sums(self, shift: Array, diagonal: bool, exact: bool = False) -> tuple[Array, Array]:
         width = len(shift)
@@ -208,16 +245,11 @@ class Rows(Source):
             # Each block adds a d × d matrix to the total, which takes as long as 150 rows do.
             size = max(size, min(16 * width, max(width, 3 * SLAB_BYTES // 2 // shift.nbytes)))
         most = None if diagonal or width <= OWN_SUMS_WIDTH else 1
-        size = min(size, _EXACT_ROWS) if exact and shift.dtype == SINGLE else size
+        longest = _MOST_SQUARED_ROWS if diagonal and shift.dtype == SINGLE else _MOST_ROWS
+        size = min(size, _EXACT_ROWS if exact else longest)
         parts = self.sweep(lambda run: kernels.sums(run, shift, diagonal, exact), size, most)
         total = reduce(iadd, parts)
         return total[0] if diagonal else total[:-1], total[-1]
-
-    @np.errstate(all="ignore")
-    def _moments_about(self, shift: Array, diagonal: bool) -> Moments:
-        products, sums = self._sums(shift, diagonal)
-        roundoff = SINGLE_ROUNDOFF if shift.dtype == SINGLE else 2.0**-53
-        return self._centred(shift.astype(DOUBLE), products, sums, roundoff)
 
     def _moments_of_bytes(self, diagonal: bool) -> Moments:
         """Multiply 8-bit rows exactly in float32, then move to a shift near the mean, exactly."""
@@ -228,7 +260,7 @@ class Rows(Source):
         products -= (
             step * (sums + rest) if diagonal else np.outer(step, sums) + np.outer(rest, step)
         )
-        return self._centred(middle + step, products, rest, 2.0**-53)
+        return self._centred(middle + step, products, rest, ROUNDOFF)
 
     def _centred(self, shift: Array, products: Array, sums: Array, roundoff: float) -> Moments:
         count, rows = self._totals()
