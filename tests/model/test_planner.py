@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import sphering
+from sphering.core import memory
+from sphering.model import Settings, planner
+from sphering.solvers import lanczos
+from sphering.sources import as_source
+from tests.data import correlated, variances
+
+
+def pick(shape, k=None):
+    source = as_source(np.broadcast_to(np.float32(0), shape))
+    return planner.routes(source, Settings(n_components=k).request(), "auto")[0].plan
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "solver"),
+    [
+        ((150, 4), 2, "covariance_eigh"),
+        ((200_000, 768), 256, "covariance_eigh"),
+        ((1000, 50_000), None, "gram"),
+        ((20_000, 4096), 50, "arpack"),
+        ((20_000, 4096), 2000, "covariance_eigh"),
+    ],
+)
+def test_the_shape_decides(shape, k, solver):
+    assert str(pick(shape, k)).startswith(f"{solver}: ")
+
+
+def test_free_memory_decides_too(monkeypatch):
+    assert pick((1_000_000, 2000), 100).solver == "covariance_eigh"
+    monkeypatch.setattr(memory, "free_memory", lambda: 100e6)
+    assert pick((1_000_000, 2000), 100).solver == "arpack"
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_reads_anything():
+    unread = np.broadcast_to(np.nan, (10, 3_000_000))
+    for estimator, advice in [
+        (sphering.Whitener("cholesky"), "zca-cor"),
+        (sphering.Whitener(shrinkage=0.1), "zca-cor"),
+        (sphering.PCA(svd_solver="covariance_eigh"), "auto"),
+    ]:
+        with pytest.raises(MemoryError, match=f"needs [0-9,.]+ TB .*{advice}"):
+            estimator.fit(unread)
+    with pytest.raises(MemoryError, match="n_components"):
+        sphering.PCA().partial_fit(unread)
+    wide = np.random.default_rng(0).normal(size=(3, 300_000))
+    assert sphering.Whitener("zca-cor", shrinkage=0.1).fit(wide).plan_.solver == "gram"
+
+
+def test_lanczos_raises_if_it_cannot_converge(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(400, 300))
+    monkeypatch.setattr(lanczos, "_MOST_PASSES", 1)
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        sphering.PCA(2, svd_solver="arpack").fit(X)
+
+
+def test_auto_leaves_lanczos_when_it_drags(monkeypatch):
+    X, routes = correlated(400, 300), planner.routes
+
+    def hopeful(source, request, solver):
+        return [
+            planner.Route(1, planner.Plan("arpack", "", 2, 0)),
+            *routes(source, request, "covariance_eigh"),
+        ]
+
+    monkeypatch.setattr(planner, "routes", hopeful)
+    pca = sphering.PCA(40).fit(X)
+    assert (pca.plan_.solver, pca.plan_.passes) == ("covariance_eigh", 5)
+    assert_allclose(pca.explained_variance_, variances(X)[:40])
+
+
+def test_the_plan_counts_the_passes_made():
+    X, calls = correlated(300, 5), []
+    for data, passes in [(X, 1), (np.hstack([X, X]), 2)]:
+        calls.clear()
+        pca = sphering.PCA().fit(sphering.Batches(lambda data=data: calls.append(1) or [data]))
+        assert pca.plan_.passes == len(calls) == passes

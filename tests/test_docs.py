@@ -1,0 +1,48 @@
+"""The examples in the README, the manual and the docstrings run."""
+
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+import sphering
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SOURCE = Path(sphering.__file__).parent
+
+
+def examples(page):
+    return list(re.finditer(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.M | re.S))
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_a_page_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    namespace = {"__name__": "example"}
+    for example in examples(page):
+        lines_before = "\n" * example.string.count("\n", 0, example.start(1))
+        exec(compile(lines_before + example[1], page, "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"^```.*?^```$|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.M | re.S)
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(SOURCE.rglob("*.py")) if ">>>" in path.read_text("utf-8")],
+    ids=lambda path: path.stem,
+)
+def test_docstring_examples_hold(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parts = path.relative_to(SOURCE.parent).with_suffix("").parts
+    module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    failed, attempted = doctest.testmod(module)
+    assert (failed, attempted > 0) == (0, True)

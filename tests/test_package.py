@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import pytest
+
+import sphering
+
+
+def loaded_by(code):
+    script = f"{code}; import sys; print(*{{name.split('.')[0] for name in sys.modules}})"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_the_package_loads_no_dependency():
+    assert not loaded_by("import sphering") & {"numpy", "scipy", "sklearn"}
+
+
+def test_a_small_fit_needs_only_numpy():
+    code = "from sphering.model import *; fit(Settings(), [[1, 2], [3, 5]]).transform([[0, 0]])"
+    assert not loaded_by(code) & {"scipy", "sklearn", "narwhals", "rich", "psutil"}
+
+
+def test_every_public_name_exists():
+    assert all(hasattr(sphering, name) for name in sphering.__all__)
+    with pytest.raises(AttributeError, match="Pca"):
+        sphering.Pca  # noqa: B018
