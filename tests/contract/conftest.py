@@ -8,7 +8,7 @@ from tests.contract.kinds import KINDS, to_numpy
 EXACT_SOLVERS = ["auto", "covariance_eigh", "gram", "arpack", "full"]
 
 # These share another kind's passes.
-ONE_SOLVER = ("coo", "zarr", "torch", "strict device")
+ONE_SOLVER = ("coo", "zarr", "dask", "dask frame", "torch", "strict device")
 
 # Storage types differ in how they are read, so each meets one solver of each way of reading.
 ROUTES = [("array", solver, False) for solver in EXACT_SOLVERS]

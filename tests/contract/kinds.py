@@ -3,6 +3,8 @@
 import io
 
 import array_api_strict
+import dask.array as da
+import dask.dataframe as dd
 import h5py
 import numpy as np
 import pandas as pd
@@ -76,6 +78,8 @@ KINDS = {
     "coo": shuffled_coo,
     "hdf5": hdf5,
     "zarr": lambda X, folder: zarr.create_array({}, data=X, chunks=thirds(X)),
+    "dask": lambda X, folder: da.from_array(X, thirds(X)),
+    "dask frame": lambda X, folder: dd.from_pandas(pd.DataFrame(X), npartitions=3),
     "torch": lambda X, folder: torch.from_numpy(X.copy()),
     "torch device": torch_device,
     "strict device": strict_device,

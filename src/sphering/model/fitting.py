@@ -33,7 +33,7 @@ _SOLVERS: dict[str, Callable[[Source, Request], Solution]] = {
 def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
     """Fit `data`, which is any input that the estimators take, or a `Source`."""
     settings.check()
-    source = as_source(data, sample_weight, settings.sample_axis)
+    source = as_source(data, sample_weight, settings.sample_axis).counted()
     if source.n_rows == 0 and source.rereadable:
         raise no_rows(source.layout)
     request = settings.request()

@@ -29,6 +29,12 @@ def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Sou
         if sample_weight is not None:
             raise ValueError("Moments cannot be weighted afterwards. Pass moments(X, weights).")
         return Summary(data)
+    elif _is_from(data, "dask.array", "Array") or _is_from(
+        data, "dask.dataframe", "DataFrame", "Series"
+    ):
+        from sphering.sources.lazy import lazy_rows
+
+        return lazy_rows(data, bool(sample_axis), sample_weight)
     else:
         source = _open(data, sample_axis)
     if sample_weight is not None:
@@ -51,6 +57,12 @@ def _open(data: Any, sample_axis: int) -> Source:
             from sphering.sources.stored import StoredRows
 
             return StoredRows(data, bool(sample_axis))
+        if _is_from(data, "h5py", "Group") or _is_from(data, "zarr", "Group"):
+            names = sorted(data)
+            raise TypeError(
+                f"X is a file or group that holds {names[:10]}. Pass one array in it, such as "
+                f"X[{names[0] if names else 'name'!r}]."
+            )
         if is_tensor(data):
             from sphering.sources.tensors import open_tensor
 

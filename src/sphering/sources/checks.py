@@ -124,6 +124,11 @@ def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
 
 def check_out(out: Any, shape: tuple[int, ...]) -> None:
     """Refuse an `out` that cannot take results of `shape`, either as they are or flattened."""
+    if hasattr(out, "dask"):
+        raise TypeError(
+            "out is a Dask array, which has no memory to write to. Leave it out: the result for "
+            "Dask input is a Dask array."
+        )
     if tuple(out.shape) not in (shape, (shape[0], int(np.prod(shape[1:])))):
         raise ValueError(f"out has shape {tuple(out.shape)}. Pass an array of shape {shape}.")
     if isinstance(out, np.ndarray) and not out.flags.writeable:

@@ -10,6 +10,7 @@ import numpy as np
 from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.units import Units
+from sphering.sources.base import Partitioned
 from sphering.sources.rows import ALL, BLOCK_BYTES, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
 
 Result = TypeVar("Result")
@@ -133,6 +134,10 @@ class Columns:
 
 def columns_of(source: Rows, units: Units, center: bool) -> Columns:
     """Return the columns of `source`, to be multiplied where it lives."""
+    if isinstance(source, Partitioned):
+        from sphering.sources.lazy_columns import LazyColumns
+
+        return LazyColumns(source, units, center)
     if source.device is not None:
         from sphering.sources.device_columns import DeviceColumns
         from sphering.sources.device_rows import DeviceRows

@@ -4,6 +4,7 @@ Nothing is copied whole: each block is mended as it is read.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -70,6 +71,8 @@ class _MendedRows(Rows):
     def __init__(self, given: Rows, imputer: Imputer | None) -> None:
         self.given, self.imputer = given, imputer
         self.layout, self.n_rows, self.slab = given.layout, given.n_rows, given.slab
+        self.band, self.band_cost, self.first_row = given.band, given.band_cost, given.first_row
+        self.device = given.device
         self.read_cost = given.read_cost + (0 if imputer is None else _FILLING_COST)
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
@@ -123,13 +126,15 @@ class _MendedParts(Partitioned):
     def __init__(self, given: Partitioned, imputer: Imputer | None) -> None:
         self.given, self.imputer = given, imputer
         self.layout, self.n_rows, self.rereadable = given.layout, given.n_rows, given.rereadable
+        self.device = given.device
         self.read_cost = given.read_cost + (0 if imputer is None else _FILLING_COST)
 
     def fold(self, one_pass: Callable[[Source], Sum]) -> Sum:
         return self.given.fold(partial(_on_mended, one_pass, self.imputer))
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
-        return super().moments(precise=precise or not self.rereadable, diagonal=diagonal)
+        moments = super().moments(precise=precise or not self.rereadable, diagonal=diagonal)
+        return replace(moments, layout=self.layout.merged(moments.layout, "the first part"))
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
         return self.given.apply(_Mending(operation, self.imputer), out)

@@ -14,7 +14,7 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.sources.arrays import ArrayRows
-from sphering.sources.checks import check_finite, check_shape, check_type, no_rows
+from sphering.sources.checks import check_shape, check_type, no_rows
 from sphering.sources.outputs import whole_chunks
 from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, Rows
 
@@ -66,12 +66,7 @@ class StoredRows(Rows):
             return self._diagonal_by_bands(precise)
 
         def of_slab(rows: slice) -> Moments:
-            part = self._part(rows, ALL)
-            try:
-                return part.moments(precise=precise, diagonal=diagonal)
-            except ValueError:
-                check_finite(part.array, self.layout, rows.start)
-                raise
+            return self._part(rows, ALL).moments(precise=precise, diagonal=diagonal)
 
         most = None if diagonal or self.layout.width <= OWN_SUMS_WIDTH else 1
         slabs = threads.spans(self.n_rows, self.slab)
@@ -99,6 +94,7 @@ class StoredRows(Rows):
     def _part(self, rows: slice, columns: slice) -> ArrayRows:
         part = ArrayRows(self.read(rows, columns), self.layout if columns == ALL else None)
         part.weights = None if self.weights is None else self.weights[rows]
+        part.first_row = rows.start or 0
         return part
 
     def _swapped(self, axes: tuple[Any, ...]) -> tuple[Any, ...]:
