@@ -27,7 +27,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Ru
 
 def workbook_grid(path: Path, options: ReadOptions) -> Grid:
     """Find the table on the chosen sheet or, if none is chosen, on the one that has a table."""
-    with damaged("an xlsx workbook", fastexcel.FastExcelError, *_ZIP_ERRORS):
+    with damaged("an xlsx workbook", fastexcel.FastExcelError, OSError, *_ZIP_ERRORS):
         _check_size(path)
         # Given a path, fastexcel would go by its extension.
         book = fastexcel.read_excel(path.read_bytes())
