@@ -43,10 +43,6 @@ class Map(ABC):
 
     kind: ClassVar[str]
 
-    # Whether both directions, with no `out`, use nothing but the array API: a `converted` copy
-    # then runs on any library's tensors.
-    portable: ClassVar[bool] = False
-
     centre: Array
     remainder: Array
     spread: Array
@@ -85,7 +81,7 @@ class Map(ABC):
         return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def converted(self, convert: Callable[[Array], Any]) -> Self:
-        """Return a `portable` map with each of its arrays converted, such as to a tensor."""
+        """Return this map with each array converted to a tensor; see `tensor_maps.for_tensors`."""
         other = self.with_arrays({name: convert(array) for name, array in self.arrays().items()})
         other.__dict__["needs_remainder"] = self.needs_remainder
         return other
@@ -118,7 +114,6 @@ class DenseMap(Map):
     """z = W y and y = C z, with `whitening` W of shape (k, d) and `coloring` C of shape (d, k)."""
 
     kind = "dense"
-    portable = True
 
     whitening: Array
     coloring: Array
@@ -146,7 +141,6 @@ class LowRankMap(Map):
     """
 
     kind = "low_rank"
-    portable = True
 
     scale: Array
     axes: Array

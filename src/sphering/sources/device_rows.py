@@ -12,6 +12,7 @@ from sphering.core.maps import Map
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation, to_integers
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
+from sphering.core.tensor_maps import for_tensors
 from sphering.core.units import Units
 from sphering.sources import device_kernels
 from sphering.sources.base import Source, Triangle
@@ -61,14 +62,14 @@ class DeviceRows(TensorRows):
             return Triangle(device_kernels.triangle(self.device, blocks, units.remainder))
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
-        if not (operation.portable and operation.map.portable and operation.map.n_outputs):
+        if not (operation.portable and operation.map.n_outputs and self.n_rows):
             return super().apply(operation, out)
         device, xp, shape = self.device, self.device.xp, (self.n_rows, *operation.shape)
         operation = deliverable(operation, device, out)
         if out is not None:
             check_out(out, shape)
         widest = max(self.layout.width, operation.width)
-        places = threads.spans(self.n_rows, max(1, BLOCK_BYTES // (8 * widest))) or [slice(0, 0)]
+        places = threads.spans(self.n_rows, max(1, BLOCK_BYTES // (8 * widest)))
         with device.exact(), np.errstate(all="ignore"), progress.Work("Writing"):
             results = self._results(operation, places)
             if out is None and (len(places) == 1 or not compat.is_writeable_array(self.tensor)):
@@ -91,7 +92,7 @@ class DeviceRows(TensorRows):
         map = operation.whole_map if device.rounds_products() else operation.map
         copies = _copies.setdefault(map, {})
         if device not in copies:
-            copies[device] = map.converted(device.put)
+            copies[device] = for_tensors(map).converted(device.put)
         moved, sums = operation.on(copies[device], xp), []
         with progress.one_pass(len(places)) as advance:
             for place in places:

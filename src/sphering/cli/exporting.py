@@ -1,0 +1,48 @@
+"""`export`: write a saved model as an ONNX graph."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sphering.cli.failures import CommandError
+from sphering.cli.options import Json, ModelFile
+from sphering.cli.origin import load
+from sphering.cli.paths import check_outputs
+from sphering.cli.summary import Summary
+from sphering.export import to_onnx
+
+
+def export(
+    model_path: ModelFile,
+    output: Annotated[Path, Argument(metavar="OUT.onnx", help="Where to write the graph.")],
+    inverse: Annotated[
+        bool, Option("--inverse", help="Write the way back, from scores to rows.")
+    ] = False,
+    double: Annotated[
+        bool, Option("--float64", help="Take and return float64, not float32.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a saved model as an ONNX graph, which runs without sphering.
+
+    Examples:
+      sphering export iris.npz iris.onnx
+      sphering export iris.npz back.onnx --inverse
+    """
+    if output.suffix.lower() != ".onnx":
+        raise CommandError(f"Cannot tell the format of {output}. Give a name that ends in .onnx.")
+    check_outputs([model_path], [output])
+    model, origin = load(model_path)
+    dtype = "float64" if double else "float32"
+    try:
+        to_onnx(model, output, inverse=inverse, dtype=dtype)
+    except ModuleNotFoundError as error:
+        raise CommandError(str(error).replace("to_onnx", "export")) from None
+    sized = model.sized(model.layout)
+    ends = [("X", sized.sample_shape), ("Z", sized.score_shape)][:: -1 if inverse else 1]
+    given, result = (f"{name} ({' × '.join(['rows', *map(str, shape)])})" for name, shape in ends)
+    summary = Summary()
+    summary.add_columns(origin.features, {})
+    summary.add("Wrote", f"{output}: {given} to {result}, in {dtype}", output=str(output))
+    summary.show(as_json)

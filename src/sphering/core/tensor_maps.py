@@ -1,0 +1,114 @@
+"""Maps in a form that uses nothing but the array API, and so runs on any library's tensors.
+
+Dense and low-rank maps are written that way. Block and convolution maps write into views and call
+SciPy, which is quicker on the host; the forms here need neither.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from sphering.core.local_maps import BlockMap, ConvMap
+from sphering.core.maps import REFINED_AMPLIFICATION, Map
+from sphering.core.precision import Array
+
+
+class _Square(Map):
+    """Both directions from one product. The centre has shape (d,), and `out` is never passed."""
+
+    @property
+    def n_outputs(self) -> int:
+        return self.centre.shape[0]
+
+    @abstractmethod
+    def _times(self, xp: Any, rows: Any, back: bool) -> Any:
+        """Return W, or its inverse if `back`, times each row."""
+
+    def forward(self, centred: Array, out: Array | None = None) -> Array:
+        xp = array_namespace(centred)
+        scores = self._times(xp, centred, False)
+        if self.amplification > REFINED_AMPLIFICATION:
+            scores = scores + self._times(xp, centred - self.inverse(scores), False)
+        return scores
+
+    def inverse(self, scores: Array, out: Array | None = None) -> Array:
+        return self._times(array_namespace(scores), scores, True)
+
+
+@dataclass(frozen=True, eq=False)
+class GatheredMap(_Square, BlockMap):
+    """A block map that sorts the columns into blocks by `order`, and back by `places`."""
+
+    order: Array = field(kw_only=True)
+    places: Array = field(kw_only=True)
+
+    def _times(self, xp: Any, rows: Any, back: bool) -> Any:
+        count, start, parts = rows.shape[0], 0, []
+        rows = xp.take(rows, self.order, axis=1)
+        stacks = self.coloring if back else self.whitening
+        for region, matrices in zip(self.partition.regions, stacks, strict=True):
+            cells = region.blocks * region.width
+            blocks = xp.reshape(
+                rows[:, start : start + cells], (count, region.blocks, region.width)
+            )
+            if matrices.shape[0] == 1:
+                mixed = blocks @ matrices[0, ...].T
+            else:
+                mixed = xp.moveaxis(xp.moveaxis(blocks, 0, 1) @ matrices.mT, 0, 1)
+            parts.append(xp.reshape(mixed, (count, cells)))
+            start += cells
+        return xp.take(xp.concat(parts, axis=1), self.places, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class FourierMap(_Square):
+    """A `ConvMap` by way of the real FFT of each picture joined to its mirror images.
+
+    `whitening` and `coloring` are the responses H and H⁻¹ at that FFT's frequencies, of shape
+    (c, c, 2N₁, …, Nₐ + 1).
+    """
+
+    shape: tuple[int, ...]
+    channel: int | None
+    whitening: Array
+    coloring: Array
+
+    def _times(self, xp: Any, rows: Any, back: bool) -> Any:
+        count, channel = rows.shape[0], 1 + (self.channel or 0)
+        shape = (1, *self.shape) if self.channel is None else self.shape
+        planes = xp.moveaxis(xp.reshape(rows, (count, *shape)), channel, 1)
+        axes, crop = tuple(range(2, planes.ndim)), tuple(slice(n) for n in planes.shape[2:])
+        for axis in axes:
+            planes = xp.concat([planes, xp.flip(planes, axis=axis)], axis=axis)
+        waves, response = xp.fft.rfftn(planes, axes=axes), self.coloring if back else self.whitening
+        mixed = sum(response[:, i, ...] * waves[:, i : i + 1, ...] for i in range(waves.shape[1]))
+        planes = xp.fft.irfftn(mixed, s=tuple(planes.shape[2:]), axes=axes)[(..., *crop)]
+        return xp.reshape(xp.moveaxis(planes, 1, channel), (count, self.n_outputs))
+
+
+def for_tensors(map: Map) -> Map:
+    """Return `map` in a form whose `converted` copy runs on tensors."""
+    columns = (map.per_column(each) for each in (map.centre, map.remainder, map.spread))
+    common: Any = (*columns, map.amplification, map.keeps_shape)
+    if isinstance(map, BlockMap):
+        partition = map.partition
+        order = np.concatenate([partition.columns(each).ravel() for each in partition.regions])
+        blocks: Any = (*common, partition, map.whitening, map.coloring)
+        return GatheredMap(*blocks, order=order, places=np.argsort(order))
+    if isinstance(map, ConvMap):
+        responses = (_unfolded(map.response(back)) for back in (False, True))
+        filters: Any = (*common, map.shape, map.channel, *responses)
+        return FourierMap(*filters)
+    return map
+
+
+def _unfolded(response: Array) -> Array:
+    """Lay a response out from the cosine transform's frequencies over the FFT's."""
+    for axis, length in enumerate(response.shape[2:], 2):
+        waves = np.arange(length + 1 if axis == response.ndim - 1 else 2 * length)
+        # The response is even. A mirrored picture has nothing at the highest frequency.
+        response = response.take(np.minimum(waves, 2 * length - waves).clip(max=length - 1), axis)
+    return response

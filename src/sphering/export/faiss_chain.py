@@ -1,0 +1,116 @@
+"""A fitted map as a chain of FAISS's own vector transforms, right in both directions.
+
+FAISS undoes a linear step by its transpose. That inverts a rotation, but would apply a whitening
+twice. Only `RemapDimensionsTransform` differs between the directions: forward it copies a value to
+several places, and back it takes the last of them. With a = W y and b = Cᵀ y, for the inverse C:
+
+=======  =======================  =======================
+step     forward                  back, from the bottom
+=======  =======================  =======================
+stack    y → (a, b)               (0, z) → C z
+copy     (a, b) → (a, b, b, a)    (z, −z, z, 0) → (0, z)
+cancel   (a, b, b, a) → (a, 0)    (z, z) → (z, −z, z, 0)
+add      (a, 0) → a               z → (z, z)
+=======  =======================  =======================
+
+Since b − b is exactly zero, the last three steps add no rounding.
+"""
+
+from typing import Any
+
+import faiss
+import numpy as np
+
+from sphering.core import memory
+from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
+from sphering.core.precision import SINGLE, Array
+
+# FAISS has only float32, which ends at 2¹²⁸. b grows as the square of the largest spread, and W as
+# the amplification over the smallest.
+_LARGEST_SPREAD = 2.0**48
+_SMALLEST_SPREAD = 2.0**-126
+
+
+def wrap(map: Map, index: Any) -> Any:
+    """Return `index` behind the map's transforms."""
+    count = map.n_outputs
+    index = faiss.IndexFlatL2(count) if index is None else index
+    if not isinstance(index, faiss.Index):
+        raise TypeError(
+            f"index is a {type(index).__name__}. Pass a faiss.Index, such as "
+            f"faiss.index_factory({count}, 'HNSW32')."
+        )
+    if index.d != count:
+        raise ValueError(
+            f"index has {index.d} dimensions, and this model's scores have {count}. Pass one such "
+            f"as faiss.IndexFlatL2({count})."
+        )
+    _check_single(map)
+    centre = map.centre.astype(SINGLE)
+    steps = [_centring(centre), _centring((map.centre - centre) + map.remainder), *_mixing(map)]
+    wrapped = faiss.IndexPreTransform(index)
+    for step in reversed(steps):
+        wrapped.prepend_transform(step)
+    return wrapped
+
+
+def _check_single(map: Map) -> None:
+    """Refuse a map that float32 arithmetic would get wrong."""
+    if (
+        map.spread.max() > _LARGEST_SPREAD
+        or map.spread.min() < _SMALLEST_SPREAD * map.amplification
+    ):
+        raise ValueError(
+            f"The columns' spreads run from {map.spread.min():.3g} to {map.spread.max():.3g}, too "
+            "far from 1 for FAISS's float32. Rescale them and fit again, or add est.transform(X) "
+            "to a plain index."
+        )
+    if map.amplification > REFINED_AMPLIFICATION:
+        raise ValueError(
+            f"This map magnifies rounding {map.amplification:.3g} times, too much for FAISS's "
+            "float32. Fit with a smaller n_components, or add est.transform(X) to a plain index."
+        )
+
+
+def _mixing(map: Map) -> list[Any]:
+    count, width = map.n_outputs, len(map.centre)
+    memory.require(
+        24 * count * width + 80 * count**2,
+        f"A FAISS transform from {width:,} to {count:,} dimensions",
+        "Fit with method='pca' and a small n_components.",
+    )
+    whitening, coloring = _matrices(map)
+    if np.array_equal(whitening, coloring.T):
+        return [_linear(whitening)]
+    a, b = np.arange(2 * count).reshape(2, count)
+    copies = faiss.RemapDimensionsTransform(2 * count, 4 * count, False)
+    faiss.copy_array_to_vector(np.concatenate([a, b, b, a]).astype(np.int32), copies.map)
+    eye = np.eye(count, dtype=SINGLE)
+    cancel = np.kron(np.array([[1, 0, 0, 0], [0, -1, 1, 0]], SINGLE), eye)
+    stack = np.vstack([whitening, coloring.T])
+    return [_linear(stack), copies, _linear(cancel), _linear(np.hstack([eye, eye]))]
+
+
+def _matrices(map: Map) -> tuple[Array, Array]:
+    """Return W and C."""
+    if isinstance(map, DenseMap):
+        return map.whitening, map.coloring
+    if isinstance(map, LowRankMap) and not map.keeps_shape:
+        return map.matrices()
+    eye = np.eye(map.n_outputs)
+    return map.forward(eye).T, map.inverse(eye).T
+
+
+def _centring(centre: Array) -> Any:
+    step = faiss.CenteringTransform(len(centre))
+    faiss.copy_array_to_vector(centre.astype(SINGLE), step.mean)
+    step.is_trained = True
+    return step
+
+
+def _linear(matrix: Array) -> Any:
+    step = faiss.LinearTransform(matrix.shape[1], len(matrix), False)
+    faiss.copy_array_to_vector(matrix.astype(SINGLE).ravel(), step.A)
+    # The flag only permits the transpose as the way back. `read_index` sets it for every matrix.
+    step.is_trained = step.is_orthonormal = True
+    return step

@@ -1,0 +1,119 @@
+"""A fitted map as a PyTorch layer."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from sphering.core.maps import Map
+from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
+from sphering.core.tensor_maps import for_tensors
+from sphering.model.fitted import Sized
+
+
+class Sphering(torch.nn.Module):
+    """z = W (x − centre − remainder) over the last axes of x, and `inverse` for the way back.
+
+    The map's arrays are buffers. Gradients pass to the input. Floating-point input comes back in
+    its own type, but is multiplied in float32 at least, whatever autocast or `half` asked for.
+    """
+
+    centre: torch.Tensor
+    remainder: torch.Tensor
+
+    def __init__(self, sized: Sized, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.sample_shape, self.score_shape = sized.sample_shape, sized.score_shape
+        map = for_tensors(sized.map)
+        arrays = map.arrays() | _split_centre(map)
+        for name, array in arrays.items():
+            tensor = torch.from_numpy(np.array(array, order="C"))
+            self.register_buffer(name, tensor.to(dtype) if tensor.is_floating_point() else tensor)
+        self._names = tuple(arrays)
+        self._form = map.with_arrays(dict.fromkeys(arrays, np.empty(0)))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """Map samples of shape (..., *sample_shape) to scores of shape (..., *score_shape)."""
+        return self._run(x, self.sample_shape, self.score_shape, _there)
+
+    def inverse(self, z: torch.Tensor) -> torch.Tensor:
+        """Map scores back to samples."""
+        return self._run(z, self.score_shape, self.sample_shape, _back)
+
+    def extra_repr(self) -> str:
+        return f"{self.sample_shape} -> {self.score_shape}"
+
+    def get_extra_state(self) -> torch.Tensor:
+        """Return the numbers that steer the map. Buffers could not be branched on in a trace."""
+        return torch.tensor(list(self._numbers().values()), dtype=torch.float64, device="cpu")
+
+    def set_extra_state(self, state: torch.Tensor) -> None:
+        self._form = replace(self._form, **dict(zip(self._numbers(), state.tolist(), strict=True)))
+
+    def _numbers(self) -> dict[str, float]:
+        names = (name for name in ("amplification", "rest") if hasattr(self._form, name))
+        return {name: getattr(self._form, name) for name in names}
+
+    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
+        """Follow a model to its device, but not into half precision, which would lose the mean."""
+
+        def convert(buffer: torch.Tensor) -> torch.Tensor:
+            moved = fn(buffer)
+            return moved if moved.itemsize >= 4 else buffer.to(moved.device)
+
+        return super()._apply(convert, recurse)  # type: ignore[no-untyped-call]
+
+    def _run(
+        self,
+        given: torch.Tensor,
+        before: tuple[int, ...],
+        after: tuple[int, ...],
+        step: Callable[[Map, Any], Any],
+    ) -> torch.Tensor:
+        width, axes = int(np.prod(before)), len(before)
+        if tuple(given.shape[-axes:]) != before:
+            if given.ndim != 2 or given.shape[1] != width:
+                raise ValueError(
+                    f"The input has shape {tuple(given.shape)}. Pass one that ends in {before}."
+                )
+            axes = 1
+        kind, working = given.device.type, torch.promote_types(given.dtype, self.centre.dtype)
+        if not given.is_floating_point() and given.itemsize > 2:
+            working = torch.float64
+        buffers: dict[str, Any] = {name: getattr(self, name) for name in self._names}
+        buffers |= {name: b.to(working) for name, b in buffers.items() if b.is_floating_point()}
+        autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        with torch.autocast(kind, enabled=False) if autocast else nullcontext():
+            result = step(self._form.with_arrays(buffers), given.reshape(-1, width).to(working))
+        result = result.reshape(*given.shape[:-axes], *after)
+        if given.is_floating_point():
+            return result.to(given.dtype)
+        return result if given.itemsize > 2 else result.float()
+
+
+def module_of(sized: Sized, fitted: DType, dtype: torch.dtype | None) -> Sphering:
+    """Return the layer; by default in the type that multiplies rows of the `fitted` type."""
+    if dtype is None:
+        single = output_type(fitted) == SINGLE and sized.map.single is not None
+        dtype = torch.float32 if single else torch.float64
+    if dtype not in (torch.float32, torch.float64):
+        raise ValueError(f"dtype={dtype!r} is not allowed. Pass torch.float32 or torch.float64.")
+    return Sphering(sized, dtype)
+
+
+def _there(map: Map, rows: Any) -> Any:
+    return map.forward(rows - map.centre - map.remainder)
+
+
+def _back(map: Map, scores: Any) -> Any:
+    return map.inverse(scores) + map.remainder + map.centre
+
+
+def _split_centre(map: Map) -> dict[str, Array]:
+    """Keep 24 bits in the centre and the rest in the remainder, so that `float()` loses none."""
+    fractions, exponents = np.frexp(map.centre)
+    head = np.ldexp(fractions.astype(SINGLE).astype(DOUBLE), exponents)
+    return {"centre": head, "remainder": (map.centre - head) + map.remainder}
