@@ -18,7 +18,7 @@ def examples(page):
     return list(re.finditer(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.M | re.S))
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")

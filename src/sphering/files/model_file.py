@@ -155,7 +155,7 @@ def described(header: Header, archive: Archive) -> tuple[Settings, Layout, Plan]
     settings = Settings(**header["settings"])
     settings.check()
     shape = tuple(map(whole_in, header["sample_shape"]))
-    width, dtype = math.prod(shape), np.dtype(str(header["dtype"]))
+    width, dtype = math.prod(shape), np.dtype(np.sctypeDict[header["dtype"]])
     eps, tiny = archive.array("grain", (2, width))
     if not (shape and width and dtype.kind in "biuf"):
         raise ValueError("its header describes no data")

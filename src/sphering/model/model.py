@@ -64,9 +64,11 @@ class Model(Fitted):
     @cached_property
     def map(self) -> Map:
         """Both directions."""
+        if self.stored_map is not None:
+            return self.stored_map
         settings, spectrum = self.settings, self.spectrum
         ridge = settings.epsilon + settings.relative_epsilon * spectrum.variances.max(initial=0)
-        return self.stored_map or build_map(
+        return build_map(
             spectrum,
             settings.form,
             power=settings.exponent,

@@ -1,6 +1,6 @@
 """The arguments of a fit, and their checks."""
 
-import math
+import sys
 from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -90,9 +90,9 @@ def _is_whole(value: Any) -> bool:
     return isinstance(value, int | Integral) and not isinstance(value, bool)
 
 
-def _within(value: Any, most: float = math.inf) -> bool:
+def _within(value: Any, most: float = sys.float_info.max) -> bool:
     is_number = isinstance(value, int | float | Real) and not isinstance(value, bool)
-    return is_number and 0 <= value <= most and value < math.inf
+    return is_number and 0 <= value <= most
 
 
 def _is_word(value: Any, *words: str) -> bool:
