@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import psutil
 
 # Idle BLAS threads spin for a while, and would take the cores from the side that runs next.
 SETTLE = 0.15
-BUDGET = 8.0
+BUDGET = float(os.environ.get("BENCH_SECONDS", 8))
 
 HEADING = (
     f"{'':<14}{'work':<52}{'peer':>10}{'ours':>10}{'ratio':>8}{'target':>8}{'limit':>10}"
