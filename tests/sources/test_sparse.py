@@ -274,3 +274,13 @@ def test_scipy_serves_without_numba(blocked, monkeypatch):
     assert sparse_products.kernels_for(10**9) is None
     pca = sphering.PCA(4, svd_solver="arpack").fit(sparse.csr_array(counts()))
     assert_allclose(pca.explained_variance_, variances(counts())[:4])
+
+
+@pytest.mark.parametrize("form", ["csr", "untidy csr", "csc 64", "untidy coo"])
+@pytest.mark.parametrize("settings", [{}, {"scale": True}, {"center": False}])
+def test_the_gram_matrix_comes_from_the_entries(blocked, engine, form, settings):
+    X, weights = counts(80, 900).astype(float), np.random.default_rng(1).integers(0, 3, 80)
+    X[:, 5] += 1e9 * settings.get("center", True)
+    for given in (None, weights):
+        pca = sphering.PCA(20, svd_solver="gram", **settings).fit(FORMS[form](X), None, given)
+        assert_same_fit(pca, sphering.PCA(20, **settings).fit(X, None, given))

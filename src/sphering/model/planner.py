@@ -120,6 +120,9 @@ def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route
         reason = f"the data is wide, and its Gram matrix only {n:,} × {n:,}"
         seconds = _STEP + 4 * read + n * d * (n + 2 * count) * _FLOP + _eigen(n, asked)
         seconds += 2 * n * d * getattr(source, "band_cost", 0) - (read if sparse else 0)
+        if sparse and sparse.gram < math.inf:
+            combining = sparse.product * count / (2 * lanczos.WIDTH)
+            seconds = _STEP + n * (sparse.diagonal + sparse.gram + combining) + _eigen(n, asked)
         offers["gram"] = Route(seconds, Plan("gram", reason, 3, _BLOCKS + result + 56 * n * n))
     if complete or count == d:
         return offers

@@ -27,6 +27,10 @@ _RANGE = {False: 1e4, True: 1e8}
 # Variances this close, in tolerances, look like one to a block.
 _TIE = 100
 
+# Normalising a block whose squared sizes are within this ratio magnifies its overlap with the
+# basis, which is rounding, at most 30 times.
+_EVEN_BLOCK = 1e-3
+
 _MOST_PASSES = 2000
 
 
@@ -88,31 +92,39 @@ def _run(
     store = np.empty((len(locked) + capacity, covariance.size))
     store[: len(locked)] = locked
     basis, projected = store[len(locked) :], np.zeros((capacity, capacity))
-    size = steps = 0
+    size = steps = recent = 0
     while covariance.passes < limit:
         start, size, steps = size, size + len(block), steps + 1
         basis[start:size] = block
         known = store[: len(locked) + size]
         image = covariance.times(block)
+        # But for rounding, an image overlaps only the recent blocks. With those taken out first,
+        # one projection on the whole basis does the work of two.
+        near = image @ basis[recent:size].T
+        image -= near @ basis[recent:size]
         overlap = image @ known.T
         image -= overlap @ known
         projected[start:size, :size] = overlap[:, len(locked) :]
+        projected[start:size, recent:size] += near
         values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
         if values[0] <= 100 * floor and (steps > 2 or size == room):
             return values[:0], basis[:0]
         wanted = min(count, int((values > max(values[0] / _RANGE[covariance.precise], 0)).sum()))
         # The residual of a Ritz vector is its last block's share of what the image left over.
-        last = mixes[:wanted, start:]
-        residuals = np.sqrt(np.abs(np.vecdot(last @ (image @ image.T), last)))
+        last, squares = mixes[:wanted, start:], image @ image.T
+        residuals = np.sqrt(np.abs(np.vecdot(last @ squares, last)))
         bounds = np.maximum(tolerance * values[:wanted], floor)
         # If the basis holds no more than was wanted, a larger block may yet find more.
         if size == room or (steps > 1 and wanted < size and (residuals <= bounds).all()):
             return values[:wanted], mixes[:wanted] @ basis[:size]
-        block = extend_basis(image[: room - size], known, covariance.random)
+        least, most = np.linalg.eigvalsh(squares)[[0, -1]]
+        clear = least > max(_EVEN_BLOCK * most, np.vdot(overlap, overlap))
+        block = extend_basis(image[: room - size], known[:0] if clear else known, covariance.random)
+        recent = start
         if size + len(block) > capacity:
             kept = (count + capacity) // 2 - width
             basis[:kept] = mixes[:kept] @ basis[:size]
-            projected[:kept, :kept], size = np.diag(values[:kept]), kept
+            projected[:kept, :kept], size, recent = np.diag(values[:kept]), kept, 0
     raise NotConvergedError(
         f"Lanczos did not converge in {covariance.passes} passes: the variances near the last one "
         "wanted are too close. Ask for another n_components, or pass svd_solver='covariance_eigh' "

@@ -32,12 +32,13 @@ class Triangle:
 
 
 class Sparsity(NamedTuple):
-    """The seconds that a sparse row adds to `moments`, to their `diagonal`, and to a `product`.
+    """The seconds that a sparse row adds to each kind of pass; infinite where dense is quicker.
 
-    The product is with 16 vectors.
+    `diagonal` is that of the moments, and `product` is with 16 vectors.
     """
 
     moments: float
+    gram: float
     diagonal: float
     product: float
 

@@ -106,7 +106,9 @@ class Columns:
         bands = threads.spans(width, band) if band else threads.even_spans(width, step)
         return progress.share(lambda run: work(blocks(run)), bands, most)
 
-    def _raw(self, place: slice, values: Array, dtype: DType, buffer: Array | None = None) -> Array:
+    def _raw(
+        self, place: slice | Array, values: Array, dtype: DType, buffer: Array | None = None
+    ) -> Array:
         """Return these columns before the reflection and the divisor, which cost less after."""
         values = values[self._kept]
         block = np.empty(values.size, dtype) if buffer is None else buffer[: values.size]
@@ -138,6 +140,10 @@ def columns_of(source: Rows, units: Units, center: bool) -> Columns:
         from sphering.sources.lazy_columns import LazyColumns
 
         return LazyColumns(source, units, center)
+    if source.sparsity and source.sparsity.gram < np.inf:
+        from sphering.sources.sparse_columns import SparseColumns
+
+        return SparseColumns(source, units, center)
     if source.device is not None:
         from sphering.sources.device_columns import DeviceColumns
         from sphering.sources.device_rows import DeviceRows

@@ -241,9 +241,12 @@ def computed(steps: list[Any], results: list[Any]) -> tuple[Any, ...]:
     keys = {step.key for step in steps}
     # With a task for each of Dask's own threads, any more would only contend with them.
     alone = threads.reserved(1) if len(steps) >= threads.allowed() else nullcontext()
-    with progress.one_pass(len(keys)) as advance, alone:
-        with Callback(posttask=lambda key, *_: advance(key in keys)):
-            return dask.compute(*results)
+    with (
+        alone,
+        progress.one_pass(len(keys)) as advance,
+        Callback(posttask=lambda key, *_: advance(key in keys)),
+    ):
+        return dask.compute(*results)
 
 
 def _sum(*terms: Any) -> Any:

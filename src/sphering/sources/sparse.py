@@ -16,16 +16,16 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation, is_finite
 from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, Array
 from sphering.core.units import Units
-from sphering.sources import kernels
 from sphering.sources import sparse_centring as centring
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.base import Sparsity
 from sphering.sources.checks import check_shape, check_type, no_rows
 from sphering.sources.kernels import Block
+from sphering.sources.kernels import sums as dense_sums
 from sphering.sources.outputs import fill
 from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
 from sphering.sources.sparse_centring import Centred
-from sphering.sources.sparse_products import kernels_for
+from sphering.sources.sparse_products import kernels_for, mirrored
 from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries, block_size, cuts
 
 # A matrix of so few cells, in short rows, is quickest as one dense block.
@@ -39,9 +39,6 @@ _SCANS = 16
 # SciPy adds term after term, and equal terms all round the same way. Sums of this many stay
 # within 4096 / 4 roundings, which float32 can afford.
 _SINGLE_TERMS = 4096
-
-# Fuller columns than this are squared more quickly by BLAS; without Numba, and with it.
-_FULL_SHARE = {False: 1 / 16, True: 1 / 6}
 
 # A fuller matrix than this is transformed more quickly by BLAS.
 _DENSE_TRANSFORM = 0.25
@@ -84,17 +81,21 @@ class SparseRows(Rows):
         self.density = len(entries.values) / max(1, self.n_rows * width)
         self.slab = self._rows_in(SLAB_BYTES, 8)
         self.band = -(-width // _SCANS)
-        self._most = None if entries.format == "csr" or len(entries.values) < BLOCK_ENTRIES else 2
+        self.most_scans = (
+            None if entries.format == "csr" or len(entries.values) < BLOCK_ENTRIES else 2
+        )
 
     @cached_property
     def sparsity(self) -> Sparsity:  # type: ignore[override]
-        compiled, filled = self._kernels is not None, self.density * self.layout.width
+        compiled, filled = self.kernels is not None, self.density * self.layout.width
         scan = 0 if self.entries.format == "csr" else _SCAN
         product = _ENTRY[compiled] * (1 if self.layout.dtype == SINGLE and not scan else 1.6)
         product += 0 if self._stays_whole(16) else scan
         moments = filled * (filled * _PAIR[compiled] + 3 * _SUM + scan)
-        by_blas = self.density > 2 * _FULL_SHARE[compiled]
-        return Sparsity(np.inf if by_blas else moments, filled * _SUM, _ROW + filled * product)
+        gram = filled * (self.density * self.n_rows * _PAIR[compiled] + 3 * _SCAN)
+        if self.density > 2 * self.full_share:
+            moments = gram = np.inf
+        return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         entries = self.entries if rows == ALL else self.entries.rows(rows)
@@ -115,7 +116,7 @@ class SparseRows(Rows):
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
         if not self.n_rows:
             raise no_rows(self.layout)
-        share = _FULL_SHARE[self._kernels is not None]
+        share = self.full_share
         if not diagonal and self.density > 2 * share:
             return super().moments(precise=precise)
         count = self._totals()[0] or 1
@@ -144,17 +145,17 @@ class SparseRows(Rows):
             total = np.zeros((width * back + count + 1, count))
             for slab in run:
                 entries, kept = self._piece(slab), list[Array]()
-                scores = weighted = centred.scores(entries, self._kernels, kept)
+                scores = weighted = centred.scores(entries, self.kernels, kept)
                 if self.weights is not None:
                     weighted = scores * self.weights[slab, None].astype(dtype)
                 total[-count - 1 : -1] += scores.T @ weighted
                 if back:
                     total[-1] += np.ones(len(scores), dtype) @ weighted
-                    centred.add_back(entries, weighted, self._kernels, kept, total[:width])
+                    centred.add_back(entries, weighted, self.kernels, kept, total[:width])
             return total
 
         # Each thread's total is as large as the axes.
-        most = self._most or max(2, len(self.entries.values) // axes.size)
+        most = self.most_scans or max(2, len(self.entries.values) // axes.size)
         total = reduce(iadd, progress.share(work, slabs, most))
         if back:
             total[:width] -= np.outer(centred.left_over, total[-1])
@@ -166,7 +167,7 @@ class SparseRows(Rows):
             return super().apply(operation, out)
 
         def write(slab: slice, target: Array) -> None:
-            target[...] = centred.scores(self._piece(slab), self._kernels)
+            target[...] = centred.scores(self._piece(slab), self.kernels)
             if not is_finite(target):
                 # Dense blocks name the cell or the row that is to blame.
                 for place, values, _ in self.blocks(slab, self.slab):
@@ -174,11 +175,17 @@ class SparseRows(Rows):
                     self._run(operation, values, target[rows], place.start)
 
         slabs = self._product_slabs(operation.width, len(centred.full))
-        return fill(out, operation, slabs, write, self._most)
+        return fill(out, operation, slabs, write, self.most_scans)
 
     @cached_property
-    def _kernels(self) -> Any:
+    def kernels(self) -> Any:
+        """The compiled kernels, or None for SciPy's."""
         return kernels_for(len(self.entries.values))
+
+    @property
+    def full_share(self) -> float:
+        """The share of entries past which a column is squared more quickly by BLAS."""
+        return 1 / 16 if self.kernels is None else 1 / 6
 
     @cached_property
     def _row_starts(self) -> Array:
@@ -236,7 +243,7 @@ class SparseRows(Rows):
             return centring.raw_sums(entries.rows(slab).tidy(), weights[slab], powers)
 
         slabs = self._cut(max(size, self.layout.width), self.n_rows)
-        return self._total(of_rows, slabs, self._most)
+        return self._total(of_rows, slabs, self.most_scans)
 
     def _full_sums(self, full: Array, shift: Array) -> Array:
         """Return Σ w y² and Σ w y in the `full` columns, for y = x − shift."""
@@ -245,9 +252,9 @@ class SparseRows(Rows):
             weights = None if self.weights is None else self.weights[slab]
             groups = centring.dense_groups(self._piece(slab), full)
             blocks = ((Block(slab, values, weights), shift[group]) for group, values in groups)
-            return np.hstack([kernels.sums([block], near, True, False) for block, near in blocks])
+            return np.hstack([dense_sums([block], near, True, False) for block, near in blocks])
 
-        return self._total(of, self._product_slabs(1, len(full)), self._most)
+        return self._total(of, self._product_slabs(1, len(full)), self.most_scans)
 
     def _square(self, full: Array, shift: Array) -> tuple[Array, Array]:
         """Return Σ w y yᵀ and Σ w y, for y = x − shift."""
@@ -263,13 +270,12 @@ class SparseRows(Rows):
                 roots = None if self.weights is None else np.sqrt(self.weights[slab])
                 for place in cuts(entries.first, size, lines):
                     part, some = entries.rows(place), None if roots is None else roots[place]
-                    centring.add_square(part, some, full, shift, self._kernels, total)
+                    centring.add_square(part, some, full, shift, self.kernels, total)
             return total
 
-        most = self._most if width <= OWN_SUMS_WIDTH else 1 + (self._kernels is not None)
+        most = self.most_scans if width <= OWN_SUMS_WIDTH else 1 + (self.kernels is not None)
         total = reduce(iadd, progress.share(work, self._cut(size, lines), most))
-        square = np.tril(total[:-1])
-        square += np.tril(square, -1).T
+        square = mirrored(total[:-1])
         if not len(full):
             return square, total[-1].copy()
         order = np.argsort(np.concatenate([np.delete(np.arange(width), full), full]))

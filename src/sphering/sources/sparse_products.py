@@ -95,6 +95,11 @@ def lower_square(entries: Entries, kernels: Any) -> Array:
     return square
 
 
+def mirrored(lower: Array) -> Array:
+    """Return the symmetric matrix that has this lower triangle."""
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+
 def _aligned_zeros(shape: tuple[int, int, int], dtype: DType) -> Array:
     size = shape[0] * shape[1] * shape[2]
     room = np.zeros(size + _CACHE_LINE // dtype.itemsize, dtype)
