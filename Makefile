@@ -9,7 +9,8 @@ demo: DEMO := build/demo
 demo: .venv/.base
 	mkdir -p $(DEMO)
 	$(BIN)/python examples/iris_csv.py $(DEMO)/iris.csv
-	$(BIN)/sphering pca $(DEMO)/iris.csv -k 2 --whiten -o $(DEMO)/scores.csv --model $(DEMO)/iris.npz
+	$(BIN)/sphering pca $(DEMO)/iris.csv -k 2 --whiten -o $(DEMO)/scores.csv --model $(DEMO)/iris.npz \
+		--report $(DEMO)/report.html --color-by species
 	$(BIN)/sphering check $(DEMO)/scores.csv
 	$(BIN)/sphering inverse $(DEMO)/iris.npz $(DEMO)/scores.csv -o $(DEMO)/restored.csv
 	head -n 3 $(DEMO)/iris.csv $(DEMO)/scores.csv $(DEMO)/restored.csv

@@ -8,7 +8,17 @@ from typer import Argument
 
 from sphering.cli.data import read, shown, write_mapped
 from sphering.cli.failures import CommandError
-from sphering.cli.options import Data, Json, Missing, ModelFile, Output, reads_tables
+from sphering.cli.options import (
+    DataOrFolder,
+    Imputable,
+    Json,
+    Missing,
+    ModelFile,
+    Output,
+    Previews,
+    is_folder,
+    reads_tables,
+)
 from sphering.cli.origin import Origin, load
 from sphering.cli.paths import check_outputs
 from sphering.cli.summary import Summary
@@ -26,10 +36,11 @@ _EXACT_POWERS_OF_TEN = 22
 @reads_tables
 def transform(
     model_path: ModelFile,
-    data: Data,
+    data: DataOrFolder,
     output: Output,
     as_json: Json = False,
-    missing: Missing = None,
+    missing: Imputable = None,
+    previews: Previews = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -38,9 +49,18 @@ def transform(
     Example:
       sphering transform iris.npz new.csv -o scores.csv
     """
+    if is_folder(data, [reading, missing], [previews]):
+        from sphering.cli import pictures
+
+        pictures.transform(model_path, data, output, previews).show(as_json)
+        return
     check_outputs([model_path, data], [output])
     output_format(output)
     model, origin = load(model_path)
+    if missing == "impute" and model.imputer is None:
+        raise CommandError(f"{model_path} cannot impute. Fit it again with --missing impute.")
+    if missing == "drop":
+        model = replace(model, settings=model.settings._replace(missing="drop"), imputer=None)
     with read(data, replace(reading, expected=tuple(origin.features))) as table:
         by_position = bool(reading.columns) or not (origin.has_header and table.has_header)
         _check_columns(data, table, origin.features, by_position)
@@ -52,18 +72,25 @@ def transform(
 @reads_tables
 def inverse(
     model_path: ModelFile,
-    scores: Annotated[str, Argument(metavar="SCORES", help="Scores, or - for standard input.")],
+    scores: Annotated[
+        str, Argument(metavar="SCORES", help="Scores, a folder of them, or - for standard input.")
+    ],
     output: Output,
     as_json: Json = False,
     missing: Missing = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Turn scores back into the table, with its labels, header and units.
+    """Turn scores back into the table, with its labels, header and units, or into pictures.
 
     Example:
       sphering inverse iris.npz scores.csv -o restored.csv
     """
+    if is_folder(scores, [reading, missing]):
+        from sphering.cli import pictures
+
+        pictures.inverse(model_path, scores, output).show(as_json)
+        return
     check_outputs([model_path, scores], [output])
     output_format(output)
     model, origin = load(model_path)
@@ -87,7 +114,8 @@ def inverse(
 def write_scores(output: str, table: Table, model: Model, origin: Origin) -> None:
     """Write the scores of `table`: each in its column's place if it has one, else last."""
     order = table.columns if model.map.keeps_shape and table.features == origin.features else ()
-    write_mapped(output, table, model.transform, origin.score_names(model), order=order)
+    names, imputing = origin.score_names(model), model.imputer is not None
+    write_mapped(output, table, model.transform, names, imputing=imputing, order=order)
 
 
 def _check_columns(data: str, table: Table, needed: list[str], by_position: bool) -> None:
@@ -125,7 +153,7 @@ def _tidied(rows: Array, model: Model) -> Array:
 
 def _summary(data: str, table: Table, model: Model, content: str, output: str) -> Summary:
     summary = Summary()
-    summary.add_table(data, table)
+    summary.add_table(data, table, imputed=content == "scores" and model.imputer is not None)
     summary.add_model(model)
     summary.add_output(content, output, table)
     return summary

@@ -38,15 +38,22 @@ def shown(place: object, stream: str) -> str:
 
 
 def rows_to_fit(table: Table, missing: str | None) -> Source:
-    """The rows of `table` that have no missing cell, under its header's names."""
+    """The rows of `table` under its header's names: whole ones, or all if they will be imputed."""
     if missing is None:
         table.check_gaps()
-    if table.n_rows == table.n_incomplete:
+    if table.n_rows == table.n_incomplete and missing != "impute":
         raise CommandError("Every row has a missing cell. Set sparse columns aside with --labels.")
-    source = as_source(complete_rows(table))
+    source = as_source(all_rows(table) if missing == "impute" else complete_rows(table))
     names = tuple(table.features) if table.has_header else None
     source.layout = source.layout._replace(names=names, grain=Grain.of_columns(table.dtypes))
     return source
+
+
+def all_rows(table: Table) -> Any:
+    """Every row, with NaN in its missing cells, for work that reads them many times."""
+    if table.whole is not None:
+        return table.whole()
+    return Batches(lambda: (batch.values for batch in table.batches()))
 
 
 def complete_rows(table: Table, function: Callable[[Any], Array] = lambda rows: rows) -> Any:
@@ -64,16 +71,22 @@ def complete_rows(table: Table, function: Callable[[Any], Array] = lambda rows: 
 
 
 def write_mapped(
-    output: str, table: Table, function: Callable[[Array], Array], names: Sequence[str], **form: Any
+    output: str,
+    table: Table,
+    function: Callable[[Array], Array],
+    names: Sequence[str],
+    *,
+    imputing: bool = False,
+    **form: Any,
 ) -> None:
     """Write `function` of each row beside its labels. A row with a missing cell stays empty.
 
-    `form` goes to `write_table`.
+    With `imputing`, `function` takes such rows too. `form` goes to `write_table`.
     """
 
     def mapped(batch: Batch) -> Batch:
         advance(len(batch.values))
-        if batch.complete.all():
+        if imputing or batch.complete.all():
             return replace(batch, values=function(batch.values).reshape(-1, len(names)))
         dtype = np.result_type(batch.values, np.float32)
         values = np.full((len(batch.values), len(names)), np.nan, dtype)

@@ -7,21 +7,32 @@ from typing import Annotated
 from typer import Option
 
 from sphering.cli.applying import write_scores
-from sphering.cli.data import complete_rows, read, rows_to_fit
+from sphering.cli.data import complete_rows, read, rows_to_fit, shown
+from sphering.cli.failures import CommandError
 from sphering.cli.options import (
+    Block,
+    ColorBy,
     Components,
     Data,
+    DataOrFolder,
+    Imputable,
     Json,
-    Missing,
+    Kernel,
     OptionalOutput,
+    Previews,
+    Report,
     SavedModel,
+    Shared,
     component_count,
+    is_folder,
     reads_tables,
 )
 from sphering.cli.origin import Origin
 from sphering.cli.paths import check_outputs, is_standard_output
+from sphering.cli.reports import colors, write_report
 from sphering.cli.summary import Summary
 from sphering.core.whitening import METHODS
+from sphering.diagnostics.before_after import score_whiteness
 from sphering.diagnostics.whiteness import whiteness
 from sphering.files import model_file
 from sphering.files.atomic import replacing
@@ -39,8 +50,10 @@ def pca(
     whiten: Annotated[bool, Option("--whiten", help="Give each score a variance of 1.")] = False,
     output: OptionalOutput = None,
     model: SavedModel = None,
+    report: Report = None,
+    color_by: ColorBy = None,
     as_json: Json = False,
-    missing: Missing = None,
+    missing: Imputable = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -49,16 +62,17 @@ def pca(
     Examples:
       sphering pca iris.csv
       sphering pca iris.csv -k 2 -o scores.csv --model iris.npz
+      sphering pca iris.csv --report iris.html --color-by species
       sphering pca wine.xlsx --scale -k 0.9 -o scores.xlsx
       sphering pca genes.tsv.gz --features-in-rows -k 50 -o cells.parquet
     """
     settings = Settings(n_components=component_count(components), scale=scale, whiten=whiten)
-    _fit_table(settings, data, reading, missing, output, model).show(as_json)
+    _fit_table(settings, data, reading, missing, output, model, report, color_by).show(as_json)
 
 
 @reads_tables
 def whiten(
-    data: Data,
+    data: DataOrFolder,
     method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "zca",
     components: Components = None,
     epsilon: Annotated[
@@ -66,20 +80,33 @@ def whiten(
     ] = 0.0,
     output: OptionalOutput = None,
     model: SavedModel = None,
+    report: Report = None,
+    color_by: ColorBy = None,
     as_json: Json = False,
-    missing: Missing = None,
+    missing: Imputable = None,
+    block: Block = None,
+    shared: Shared = False,
+    kernel: Kernel = None,
+    previews: Previews = None,
     *,
     reading: ReadOptions,
 ) -> None:
-    """Make a table's columns uncorrelated, each with a variance of 1.
+    """Make a table's columns, or pictures' pixels, uncorrelated, each with a variance of 1.
 
     Examples:
       sphering whiten data.csv -o white.csv --model model.npz
       sphering whiten survey.xlsx --method zca-cor -o white.xlsx
       sphering whiten vectors.npy --method pca -k 128 -o small.npy
+      sphering whiten photos --kernel 7 -o white --model filter.npz
     """
     settings = Settings(method, component_count(components), epsilon=epsilon)
-    _fit_table(settings, data, reading, missing, output, model).show(as_json)
+    if is_folder(data, [reading, missing, color_by], [block, shared, kernel, previews]):
+        from sphering.cli import pictures  # A table need not wait for Pillow.
+
+        window = pictures.window_of(block, shared, kernel, settings)
+        pictures.whiten(settings, window, data, output, previews, model, report).show(as_json)
+        return
+    _fit_table(settings, data, reading, missing, output, model, report, color_by).show(as_json)
 
 
 def _fit_table(
@@ -89,28 +116,46 @@ def _fit_table(
     missing: str | None,
     output: str | None,
     model_path: Path | None,
+    report: Path | None,
+    color_by: str | None,
 ) -> Summary:
+    if missing == "impute":
+        settings = settings._replace(missing=missing)
     settings.check()
-    check_outputs([data], [output, model_path])
+    if color_by is not None and report is None:
+        raise CommandError("--color-by colours the points of a report. Add --report FILE.")
+    if str(report) == "-":
+        raise CommandError("--report needs the name of a file, such as report.html.")
+    check_outputs([data], [output, model_path, report])
     output_format(output or "-")
     summary = Summary()
     with read(data, reading) as table, ExitStack() as pending:
-        model = fit(settings, rows_to_fit(table, missing))
+        labels = None if color_by is None else colors(table, color_by)
+        rows = rows_to_fit(table, missing)
+        model = fit(settings, rows)
         origin = Origin.of_table(table, reading.features_in_rows)
-        summary.add_table(data, table)
+        summary.add_table(data, table, imputed=missing == "impute")
         summary.add_model(model)
+        summary.add_units(model, table.features)
         summary.add_scree(model.spectrum)
         if settings.method:
-            gap = whiteness(complete_rows(table, model.transform), model.spectrum.rank)
+            if missing == "impute":
+                gap = score_whiteness(model, rows)
+            else:
+                gap = whiteness(complete_rows(table, model.transform), model.spectrum.rank)
             summary.add("White", f"to within {gap:.2g}", whiteness=gap)
-        if model_path is not None:
-            # Old scores are of no use with a new model, so both are replaced or neither is.
+
+        def target(path: Path) -> Path:
+            # Old scores are of no use with a new model, so all are replaced or none is.
             # A pipe has no old scores, and may be closed early on purpose.
-            at_once = is_standard_output(output)
-            target = model_path if at_once else pending.enter_context(replacing(model_path))
-            model_file.save(model, target, origin.notes())
+            return path if is_standard_output(output) else pending.enter_context(replacing(path))
+
+        if report is not None:
+            write_report(target(report), Path(shown(data, "input")).name, table, model, labels)
+        if model_path is not None:
+            model_file.save(model, target(model_path), origin.notes())
         if output is not None:
             write_scores(output, table, model, origin)
         summary.add_output("scores", output, table)
-        summary.add_written(model=model_path)
+        summary.add_written(model=model_path, report=report)
     return summary

@@ -2,23 +2,28 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from sphering.cli.failures import CommandError
 from sphering.files.tables import ReadOptions
 from sphering.model.choosing import RULES
 
 Data = Annotated[str, Argument(metavar="DATA", help="A table, or - for standard input.")]
+DataOrFolder = Annotated[
+    str, Argument(metavar="DATA", help="A table, - for standard input, or a folder of pictures.")
+]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by --model.")]
 
 _OUTPUT = Option(
     "-o",
     "--output",
     metavar="OUT",
-    help="Write a table: .csv, .tsv, .xlsx, .parquet, .arrow, .npy, or - for standard output.",
+    help="Write a table: .csv, .tsv, .xlsx, .parquet, .arrow, .npy, or - for standard output. "
+    "For pictures, a new folder.",
 )
 Output = Annotated[str, _OUTPUT]
 OptionalOutput = Annotated[str | None, _OUTPUT]
@@ -36,6 +41,34 @@ Components = Annotated[
         f"({', '.join(RULES)}). By default, all.",
     ),
 ]
+Report = Annotated[
+    Path | None,
+    Option("--report", metavar="FILE", help="Write the findings and plots as one HTML file."),
+]
+ColorBy = Annotated[
+    str | None, Option(metavar="COLUMN", help="Colour the report's points by this column.")
+]
+
+
+def _picture_option(*names: str, **settings: Any) -> Any:
+    return Option(*names, rich_help_panel="For a folder of pictures", **settings)
+
+
+Block = Annotated[
+    str | None, _picture_option(metavar="N|HxW", help="Whiten each tile of this size by itself.")
+]
+Shared = Annotated[
+    bool, _picture_option("--shared", help="Give all tiles one map, which serves any size.")
+]
+Kernel = Annotated[
+    str | None, _picture_option(metavar="N|HxW", help="Whiten by a filter of this odd size.")
+]
+Previews = Annotated[
+    Path | None,
+    _picture_option(
+        "--pictures", metavar="FOLDER", help="Write the scores as pictures to look at."
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 
 
@@ -43,9 +76,10 @@ def _reader_option(*names: str, **settings: Any) -> Any:
     return Option(*names, rich_help_panel="Reading (ordinary files need none)", **settings)
 
 
-Missing = Annotated[
-    Literal["drop"] | None,
-    _reader_option(help="drop: leave out rows with missing cells, even if that is over a fifth."),
+_DROP = "drop: leave out rows with missing cells, even if that is over a fifth."
+Missing = Annotated[Literal["drop"] | None, _reader_option(help=_DROP)]
+Imputable = Annotated[
+    Literal["drop", "impute"] | None, _reader_option(help=f"{_DROP} impute: estimate those cells.")
 ]
 
 _READER_OPTIONS = {
@@ -91,6 +125,19 @@ def reads_tables(command: Callable[..., int | None]) -> Callable[..., int | None
     gathering.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
     gathering.__annotations__ = {p.name: p.annotation for p in own + added}
     return gathering
+
+
+def is_folder(data: str, for_tables: Sequence[Any], for_pictures: Sequence[Any] = ()) -> bool:
+    """Whether `data` is a folder of pictures. Options given for the other kind are refused."""
+    found = data != "-" and Path(data).is_dir()
+    if found and any(each not in (None, ReadOptions()) for each in for_tables):
+        raise CommandError(f"{data} is a folder of pictures. Leave out the options for tables.")
+    if not found and any(for_pictures):
+        raise CommandError(
+            f"{data} is not a folder, and --block, --shared, --kernel and --pictures are for a "
+            "folder of pictures. Pass one, or leave them out."
+        )
+    return found
 
 
 def component_count(text: str | None) -> int | float | str | None:

@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from sphering.cli.data import shown
 from sphering.cli.failures import printable
 from sphering.cli.origin import Origin
 from sphering.cli.paths import is_standard_output
 from sphering.core.spectrum import Spectrum
+from sphering.diagnostics.meaning import dominant_feature
+from sphering.diagnostics.summary import HEADINGS, VarianceTable
 from sphering.files.tables import Table, output_format
 from sphering.files.tables.errors import listed, quoted
 from sphering.model import Model
@@ -37,7 +37,11 @@ class Summary:
         self._lines.append((heading, words))
         self.facts |= facts
 
-    def add_table(self, data: str, table: Table) -> None:
+    def notice(self, words: str) -> None:
+        """Add a line for standard error."""
+        self._notices.append(words)
+
+    def add_table(self, data: str, table: Table, *, imputed: bool = False) -> None:
         """Say what was read, and what became of each column and of each line that is not data."""
         size = f"{_count(table.n_rows, 'row')}, {_count(len(table.columns), 'column')}"
         header = "" if table.has_header else ", no header"
@@ -45,7 +49,7 @@ class Summary:
             "Read",
             f"{shown(data, 'input')}: {size} ({table.form}{header})",
             n_rows=table.n_rows,
-            n_rows_left_out=table.n_incomplete,
+            n_rows_left_out=0 if imputed else table.n_incomplete,
             missing_cells=table.gaps,
             skipped_lines=table.skipped,
         )
@@ -54,9 +58,8 @@ class Summary:
         self.add_columns(table.features, table.labels)
         if table.n_incomplete:
             gaps = listed([f"{name} ({count:,})" for name, count in table.gaps.items()])
-            self.add(
-                "Left out", f"{_count(table.n_incomplete, 'row')} with cells missing in {gaps}"
-            )
+            rows = _count(table.n_incomplete, "row")
+            self.add("Imputed" if imputed else "Left out", f"{rows} with cells missing in {gaps}")
         self._notices += table.notices
 
     def add_columns(self, features: list[str], labels: dict[str, str]) -> None:
@@ -93,6 +96,14 @@ class Summary:
         scale = "standard deviations" if units.standardised else "in the data's units"
         loss = f"{error:.3g} a cell on the way back (root mean square, {scale})"
         self.add("Loss", loss if error else "none", rms_error=error)
+
+    def add_units(self, model: Model, features: list[str]) -> None:
+        """Say so if one column's units dominate the components that a fit gives or picks."""
+        method, picks = model.settings.method, model.spectrum.residual > 0
+        if (picks or not method) and (dominant := dominant_feature(model)) is not None:
+            fix = f"--method {method}-cor" if method else "--scale"
+            column = f"{quoted(features[dominant[0]])} alone has {dominant[1]:.2%} of the variance"
+            self.add("Units", f"{column}; if the columns' units differ, use {fix}")
 
     def add_spectrum(self, spectrum: Spectrum) -> None:
         """Give programs the variance of each component."""
@@ -149,30 +160,14 @@ class Summary:
         with console.capture() as capture:
             console.print(lines)
             if self._spectrum is not None and len(self._spectrum.variances):
-                headings = ["Component", "Variance", "Share", "So far", ""]
-                scree = Columns(*headings, box=None, pad_edge=False)
-                for column in scree.columns[:-1]:
+                scree = Columns(*HEADINGS, "", box=None, pad_edge=False)
+                for column in scree.columns[1:-1]:
                     column.justify = "right"
-                for *figures, bar in _scree(self._spectrum, console.options.ascii_only):
-                    scree.add_row(*figures, Text(bar, "cyan"))
+                block = "#" if console.options.ascii_only else "█"
+                for figures, share in VarianceTable.of(self._spectrum).lines(_COMPONENTS_SHOWN):
+                    scree.add_row(*figures, Text(block * round(_BAR_WIDTH * share), "cyan"))
                 console.print("", scree)
         return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())
-
-
-def _scree(spectrum: Spectrum, ascii_only: bool) -> list[list[str]]:
-    """A row for each leading component, and one for the rest of those kept."""
-    count, totals = len(spectrum.variances), np.cumsum(spectrum.ratios)
-    parts = [slice(k, k + 1) for k in range(min(count, _COMPONENTS_SHOWN))]
-    parts += [slice(_COMPONENTS_SHOWN, count)] * (count > _COMPONENTS_SHOWN)
-    rows = []
-    for part in parts:
-        variance, share = spectrum.variances[part].sum(), spectrum.ratios[part].sum()
-        name = f"{part.start + 1}" + (f" to {part.stop}" if part.stop > part.start + 1 else "")
-        bar = ("#" if ascii_only else "█") * round(_BAR_WIDTH * share)
-        rows.append(
-            [name, f"{variance:#.4g}".rstrip("."), f"{share:.2%}", f"{totals[part][-1]:.2%}", bar]
-        )
-    return rows
 
 
 def _count(number: int, noun: str) -> str:

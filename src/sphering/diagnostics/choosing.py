@@ -9,7 +9,7 @@ from sphering.model.choosing import RULES
 # Multiplications for one matrix of noise. Past this, the simulation takes seconds.
 _QUICK_SIMULATION = 2e9
 
-RULE_TITLES = {
+_TITLES = {
     "parallel": "Parallel",
     "gavish-donoho": "Gavish–Donoho",
     "kaiser": "Kaiser",
@@ -58,3 +58,9 @@ def picks(est: Any, *, patient: bool = False) -> dict[str, int]:
     is_long = min(units.rows, len(variances)) ** 2 * len(variances) > _QUICK_SIMULATION
     left_out = {"mle": units.rows < len(variances), "parallel": is_long and not patient}
     return {name: rule(variances, units) for name, rule in RULES.items() if not left_out.get(name)}
+
+
+def by_count(rules: dict[str, int]) -> dict[int, list[str]]:
+    """Group the rules that agree, under their titles, by ascending count."""
+    counts = sorted(set(rules.values()))
+    return {count: [_TITLES[name] for name in rules if rules[name] == count] for count in counts}

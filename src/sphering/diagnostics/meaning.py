@@ -55,6 +55,21 @@ def qualities(est: Any, X: Any = None) -> Array:
     return correlations(model) ** 2 if X is None else _Qualities(model.spectrum).of(model.open(X))
 
 
+def telling_features(points: Array, most: int) -> list[int]:
+    """Choose up to `most` rows of `points`, each the furthest from the origin and those before.
+
+    The strongest features alone would often be neighbours that all tell the same.
+    """
+    chosen: list[int] = []
+    distances = np.linalg.norm(points, axis=1)
+    if len(points) <= most:
+        return np.argsort(-distances, kind="stable").tolist()
+    while len(chosen) < most and distances.any():
+        chosen.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(points - points[chosen[-1]], axis=1))
+    return chosen
+
+
 def dominant_feature(est: Any) -> tuple[int, float] | None:
     """Return the column whose units dominate a fit and its share of the variance, if one does."""
     units = model_of(est).spectrum.units

@@ -1,6 +1,7 @@
 """Pictures of a fit, drawn with Matplotlib. Each function takes `ax=`, and returns the axes."""
 
 from sphering.plot.features import correlation_circle, loadings
+from sphering.plot.images import components, filters, pictures, reconstructions
 from sphering.plot.rows import biplot, outliers, scores
 from sphering.plot.variance import loss, scree
 from sphering.plot.whitening import before_after, cloud, correlation, covariance
@@ -9,12 +10,16 @@ __all__ = [
     "before_after",
     "biplot",
     "cloud",
+    "components",
     "correlation",
     "correlation_circle",
     "covariance",
+    "filters",
     "loadings",
     "loss",
     "outliers",
+    "pictures",
+    "reconstructions",
     "scores",
     "scree",
 ]

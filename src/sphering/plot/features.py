@@ -9,17 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 
 from sphering.core.precision import Array
-from sphering.diagnostics.meaning import correlations
+from sphering.diagnostics.meaning import correlations, telling_features
 from sphering.diagnostics.projection import component_name, feature_names, model_of
 from sphering.model import Model
 from sphering.plot import style
 from sphering.plot.labels import name_points
 
 # Up to the first number, every feature gets an arrow and a name. Past it, the second number do.
-_ALL_ARROWS, _SOME_ARROWS = 16, 10
-
-# Among many, an arrow must end this share of the longest one away from those already chosen.
-_APART = 0.1
+_ALL_ARROWS, _SOME_ARROWS = 16, 8
 
 _MOST_BARS = 24
 _LOADINGS = 3
@@ -39,10 +36,18 @@ def correlation_circle(
     style.cross(ax)
     ax.add_patch(Circle((0, 0), 1, fill=False, color=style.MUTED, linewidth=0.8))
     if len(tips) > _ALL_ARROWS:
-        ax.scatter(*tips.T, s=7, color=style.COLORS[4], linewidths=0, rasterized=len(tips) > 1000)
+        x, y = tips.T
+        ax.scatter(x, y, s=7, color=style.COLORS[4], linewidths=0, rasterized=len(tips) > 1000)
     draw_arrows(ax, model, tips, style.BLUE)
     ticks = [-1, -0.5, 0, 0.5, 1]
-    ax.set(xlim=(-1.45, 1.45), ylim=(-1.15, 1.15), xticks=ticks, yticks=ticks, aspect="equal")
+    ax.set(
+        xlim=(-1.45, 1.45),
+        ylim=(-1.15, 1.15),
+        xticks=ticks,
+        yticks=ticks,
+        aspect="equal",
+        anchor="N",
+    )
     style.label(ax, *(axis_name(model, k) for k in plane))
     return ax
 
@@ -106,14 +111,9 @@ def axis_name(model: Model, component: int) -> str:
 
 def draw_arrows(ax: Axes, model: Model, tips: Array, color: str) -> None:
     """Draw a named arrow to each tip or, if they are many, to long ones that lie apart."""
-    lengths, names = np.hypot(*tips.T), feature_names(model)
-    if len(tips) <= _ALL_ARROWS:
-        chosen = list(np.argsort(-lengths, kind="stable"))
-    else:
-        chosen, left = [], lengths.copy()
-        while len(chosen) < _SOME_ARROWS and left.any():
-            chosen.append(left.argmax())
-            left[np.hypot(*(tips - tips[chosen[-1]]).T) <= _APART * lengths.max()] = 0
+    names, few = feature_names(model), len(tips) <= _ALL_ARROWS
+    chosen = telling_features(tips, _ALL_ARROWS if few else _SOME_ARROWS)
+    if not few:
         style.note(ax, f"{len(chosen)} of {len(tips):,} features named")
     look = {"arrowstyle": "-|>", "color": color, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 8}
     layer: dict[str, Any] = {"in_layout": False, "zorder": 7}

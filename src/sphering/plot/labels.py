@@ -35,7 +35,7 @@ class _Spacer(Artist):
         spots = self.ax.transData.transform(self.clear) / point
         taken = np.stack([spots - 1.5, spots + 1.5], axis=1)
         for name, anchor, angle in zip(self.names, anchors, self.angles, strict=True):
-            half = Text.get_window_extent(name, renderer).size / point / 2 + [1.5, 0.5]
+            half = np.array(Text.get_window_extent(name, renderer).size) / point / 2 + [1.5, 0.5]
             ways = np.column_stack([np.cos(angle + _TURNS), np.sin(angle + _TURNS)])
             # The box touches the point that lies a gap away, by its side or by its corner.
             offsets = ways * _GAPS[:, None] + np.clip(1.6 * ways, -1, 1) * half
@@ -55,7 +55,7 @@ def name_points(
 
     Names keep off one another, and off the places in `clear`, which are by default the points.
     """
-    leader = {"arrowstyle": "-", "color": style.MUTED, "linewidth": 0.4, "shrinkA": 0}
+    leader = {"arrowstyle": "-", "color": style.MUTED, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 1}
     backing = {"boxstyle": "square,pad=0.08", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
     texts = [
         ax.annotate(

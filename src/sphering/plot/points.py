@@ -60,14 +60,14 @@ def look(count: int) -> dict[str, Any]:
     }
 
 
-def draw_points(ax: Axes, points: Array, color_by: Any = None, color: str = style.BLUE) -> Array:
+def draw_points(ax: Axes, points: Array, color_by: Any = None) -> Array:
     """Draw the rows of `points`, of shape (n, 2), and return the numbers of those drawn."""
     rows = thinned(points)
     if len(rows) < len(points):
         style.note(ax, f"{len(rows):,} of {len(points):,} rows")
     x, y = points[rows].T
     if color_by is None:
-        ax.scatter(x, y, color=color, **look(len(rows)))
+        ax.scatter(x, y, color=style.BLUE, **look(len(rows)))
         return rows
     labels = per_row(color_by, len(points), "color_by")[rows]
     name = getattr(color_by, "name", None)
@@ -75,12 +75,12 @@ def draw_points(ax: Axes, points: Array, color_by: Any = None, color: str = styl
     if labels.dtype.kind in "iuf" and len(np.unique(labels)) > len(style.COLORS):
         known = np.isfinite(labels)
         ax.scatter(x[~known], y[~known], color=style.GREY, **look(len(rows)))
-        shades = {"c": labels[known], "cmap": style.SEQUENTIAL}
+        shades: dict[str, Any] = {"c": labels[known], "cmap": style.SEQUENTIAL}
         drawn = ax.scatter(x[known], y[known], **shades, **look(len(rows)))
         bar = ax.figure.colorbar(drawn, ax=ax, aspect=30, pad=0.02)
         bar.set_label(title, **style.literal(title))
         bar.ax.tick_params(labelsize=style.SMALL)
-        bar.outline.set_visible(False)  # type: ignore[operator]
+        bar.outline.set_visible(False)
     else:
         _draw_groups(ax, x, y, labels, title)
     return rows
@@ -116,7 +116,7 @@ def _draw_groups(ax: Axes, x: Array, y: Array, labels: Array, title: str) -> Non
         names.append("(other)" if len(common) < len(counts) else "(missing)")
     handles = []
     for chosen, color, marker in groups:
-        order = 1 + (color != style.GREY)
-        ax.scatter(x[chosen], y[chosen], color=color, marker=marker, zorder=order, **look(len(x)))
+        layer = 1 + (color != style.GREY)
+        ax.scatter(x[chosen], y[chosen], color=color, marker=marker, zorder=layer, **look(len(x)))
         handles.append(Line2D([], [], color=color, marker=marker, linestyle="", markersize=5))
     style.legend(ax, handles, list(map(style.short, names)), title, handlelength=0.8)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from sphering.core.precision import Array
@@ -25,6 +26,8 @@ _NAMED_ROWS, _CLEAR_ROWS = 6, 100
 
 # Past this multiple of its limit, a row would squeeze the others into a corner.
 _FAR = 8
+
+_LIMIT: dict[str, Any] = {"color": style.MUTED, "linewidth": 0.9, "dashes": (4, 2), "zorder": 1}
 
 
 class Drawn(NamedTuple):
@@ -89,9 +92,9 @@ def biplot(
     ax = style.axes(ax)
     points = _plane(ax, model, X, plane)
     first = len(ax.collections)
-    rows = draw_points(ax, points, color_by, style.GREY)
+    rows = draw_points(ax, points, color_by)
     for faded in ax.collections[first:]:
-        faded.set_alpha(0.4)
+        faded.set_alpha(faded.get_alpha() / 2)  # type: ignore[operator]
     tips = spectrum.axes[plane].T * np.sqrt(spectrum.variances[plane])
     reach = np.quantile(np.abs(points[rows]), 0.99, axis=0)
     overshoot = (np.abs(tips) / np.where(reach > 0, reach, np.inf)).max()
@@ -143,12 +146,14 @@ def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
     rows = np.union1d(thinned(points), worst)
     if len(rows) < len(points):
         style.note(ax, f"{len(rows):,} of {len(points):,} rows")
-    flagged = found.flagged[rows]
+    flagged, handles = found.flagged[rows], [Line2D([], [], **_LIMIT)]
     for chosen, color, marker in ((~flagged, style.BLUE, "o"), (flagged, style.RED, "D")):
         x, y = points[rows[chosen]].T
         ax.scatter(x, y, color=color, marker=marker, clip_on=False, **look(len(rows)))
+        handles.append(Line2D([], [], color=color, marker=marker, linestyle="", markersize=4.5))
+    style.legend(ax, handles, [f"{100 * found.alpha:g}% limit", "Within", "Past"])
     for (_, values, limit), axis in zip(sides, "xy", strict=True):
-        _draw_limit(ax, axis, limit, values[rows].max(), f"{100 * found.alpha:g}% limit")
+        _draw_limit(ax, axis, limit, values[rows].max())
     words = [label_text(name) for name in names[worst]]
     name_points(
         ax, points[worst], words, np.full(len(worst), np.pi / 4), points[found.worst[:_CLEAR_ROWS]]
@@ -157,7 +162,7 @@ def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
     return Drawn(rows, points[rows])
 
 
-def _draw_limit(ax: Axes, axis: str, limit: float, greatest: float, words: str) -> None:
+def _draw_limit(ax: Axes, axis: str, limit: float, greatest: float) -> None:
     """Scale the axis "x" or "y" for values up to `greatest`, and mark its limit if it has one."""
     top = 1.1 * max(greatest, limit) or 1
     if limit and greatest > _FAR * limit:
@@ -167,15 +172,7 @@ def _draw_limit(ax: Axes, axis: str, limit: float, greatest: float, words: str) 
         top *= 1.5
     ax.set(**{f"{axis}lim": (0, top)})
     if limit:
-        line = ax.axvline if axis == "x" else ax.axhline
-        line(limit, color=style.MUTED, linewidth=0.9, dashes=(4, 2), zorder=1)
-        small: dict[str, Any] = {"color": style.MUTED, "fontsize": style.SMALL - 1, "ha": "right"}
-        if axis == "x":
-            ax.text(
-                limit, 1, words, transform=ax.get_xaxis_transform(), va="top", rotation=90, **small
-            )
-        else:
-            ax.text(1, limit, words, transform=ax.get_yaxis_transform(), va="bottom", **small)
+        (ax.axvline if axis == "x" else ax.axhline)(limit, **_LIMIT)
 
 
 def _plane(ax: Axes, model: Model, X: Any, plane: list[int]) -> Array:

@@ -6,10 +6,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import (
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+    StrMethodFormatter,
+)
 
 from sphering.diagnostics import loss as losses
-from sphering.diagnostics.choosing import RULE_TITLES, picks
+from sphering.diagnostics.choosing import by_count, picks
 from sphering.diagnostics.projection import model_of
 from sphering.diagnostics.summary import figure
 from sphering.plot import style
@@ -17,6 +23,9 @@ from sphering.plot.labels import name_points
 
 # Past this many components, bars and markers run together.
 _MOST_BARS = 30
+
+# The bars stop there if they show every cut, and this share of the variance.
+_MOST = 0.9
 
 # A loss that falls under this share at its first step is flat on a linear scale.
 _STEEP = 0.05
@@ -39,7 +48,8 @@ def draw_scree(ax: Axes, est: Any, rules: dict[str, int]) -> Axes:
     spectrum, kept = model.spectrum, len(model.spectrum.variances)
     variances = spectrum.variances if model.all_variances is None else model.all_variances
     shares = variances[: max(kept, np.count_nonzero(variances), 1)] / (spectrum.total or 1)
-    if len(shares) > _MOST_BARS >= max(kept, *rules.values(), 0) + 1:
+    cut = kept if spectrum.residual else 0
+    if len(shares) > _MOST_BARS > max([cut, *rules.values()]) and shares[:_MOST_BARS].sum() > _MOST:
         style.note(ax, f"the first {_MOST_BARS} of {len(shares):,}")
         shares = shares[:_MOST_BARS]
     numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
@@ -51,22 +61,23 @@ def draw_scree(ax: Axes, est: Any, rules: dict[str, int]) -> Axes:
         ax.stairs(shares[:kept], edges[: kept + 1], fill=True, color=style.BLUE)
         ax.stairs(shares[kept:], edges[kept:], fill=True, color=style.GREY)
         ax.set_xscale("log")
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if len(shares) < 300 else (1,)))
+        ax.xaxis.set_minor_formatter(NullFormatter())
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     line = {"color": style.INK, "linewidth": 1.2, "marker": "o" if few else "", "markersize": 3}
     handles: list[Any] = ax.plot(numbers, np.cumsum(shares), **line, clip_on=False)  # type: ignore[arg-type]
     names = ["Cumulative"]
-    if kept < len(shares):
+    if kept < len(shares) and spectrum.residual:
         handles += [Patch(color=style.BLUE), Patch(color=style.GREY)]
         names += ["Kept", "Dropped"]
-    cuts = zip(sorted(set(rules.values())), _RULE_COLORS, _DASHES, strict=False)
-    for count, color, dashes in cuts:
+    cuts = zip(by_count(rules).items(), _RULE_COLORS, _DASHES, strict=False)
+    for (count, agreed), color, dashes in cuts:
         look: dict[str, Any] = {"color": color, "dashes": dashes, "linewidth": 1.1}
         ax.axvline(count + 0.5, **look, zorder=1)
         handles.append(Line2D([], [], **look))
-        agreed = [RULE_TITLES[name] for name in rules if rules[name] == count]
         lines = [", ".join(agreed[start : start + 2]) for start in range(0, len(agreed), 2)]
         names.append(",\n".join(lines) + f": {count:,}")
-    ax.set(xlim=(0.4 if few else 0.47, len(shares) + 0.6), ylim=(0, 1.04))
+    ax.set(xlim=(0.4 if few else 0.501, len(shares) + 0.6), ylim=(0, 1.04))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.grid(axis="y", color=style.FAINT, linewidth=0.6)
     style.label(ax, "Component", "Share of the variance")

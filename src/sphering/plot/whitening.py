@@ -124,19 +124,21 @@ def draw_matrix(ax: Axes, moments: Moments, kind: str, names: Sequence[str], sho
     else:
         ticks, cells = some_ticks(labels), ax.imshow(matrix, **colors)
     labels = [labels[j] for j in ticks]
-    text = style.literal(*labels) | {"fontsize": style.SMALL - 1.5 * (len(ticks) > 10)}
+    text = style.literal(*labels)
+    text["fontsize"] = style.SMALL - 1.5 * (len(ticks) > 10)
     ax.set_xticks(ticks, labels, **slanted(labels), **text)
     ax.set_yticks(ticks, labels, **text)
+    ax.set_anchor("N")
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    for (i, j), value in np.ndenumerate(matrix if size <= _MOST_FIGURES else []):  # type: ignore[misc]
+    for (i, j), value in np.ndenumerate(matrix if size <= _MOST_FIGURES else []):
         color = "white" if abs(value) > 0.6 * top else style.INK
         words = _rounded(value, top)
         ax.text(j, i, words, ha="center", va="center", color=color, fontsize=style.SMALL - 1)
     bar = ax.figure.colorbar(cells, cax=ax.inset_axes((1.04, 0, 0.04, 1)), label=kind.title())
     bar.ax.tick_params(labelsize=style.SMALL - 1, color=style.MUTED)
     bar.ax.yaxis.label.set_fontsize(style.SMALL)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     return ax
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sphering.core.precision import SINGLE_TOLERANCE, Array
-from sphering.diagnostics.choosing import RULE_TITLES
+from sphering.diagnostics.choosing import by_count
 from sphering.diagnostics.meaning import dominant_feature
 from sphering.diagnostics.projection import component_name
 from sphering.diagnostics.summary import figure
@@ -54,10 +54,7 @@ def variance(study: Study) -> list[str]:
     if constant := [f"“{study.names[j]}”" for j in np.flatnonzero(~spectrum.units.live)]:
         subject = listed(constant) if len(constant) <= 3 else f"{len(constant):,} features"
         found += [f"{subject} {'is' if len(constant) == 1 else 'are'} constant."]
-    verdicts = [
-        f"{count:,} ({', '.join(RULE_TITLES[name] for name in study.rules if study.rules[name] == count)})"
-        for count in sorted(set(study.rules.values()))
-    ]
+    verdicts = [f"{count:,} ({', '.join(names)})" for count, names in by_count(study.rules).items()]
     if verdicts:
         choice = " or ".join(filter(None, [", ".join(verdicts[:-1]), verdicts[-1]]))
         found += [f"The usual rules would keep {choice}."]
@@ -107,7 +104,7 @@ def odd_rows(study: Study, causes: list[str]) -> list[str]:
     return [
         f"{len(worst):,} of {study.n_whole:,} rows {'lies' if len(worst) == 1 else 'lie'} past "
         f"{limit}, where Gaussian data would have about {chance:,.{int(chance < 1)}f}.",
-        f"The oddest is {study.row(worst[0])}, above all in “{causes[0]}”.",
+        f"The oddest is {study.row(worst[0])}, and “{causes[0]}” has the largest part in that.",
     ]
 
 

@@ -69,14 +69,13 @@ def features(study: Study) -> Section | None:
     caption = "The weight of each feature in the leading components."
     parts += [picture(lambda ax: plot.loadings(model, ax=ax), caption, TALL)]
 
-    # Of many features, each component in turn names the next that it is most correlated with.
-    ranked = np.argsort(-np.abs(found), axis=0, kind="stable")[:_FEATURES].ravel()
-    shown = sorted(list(dict.fromkeys(ranked))[:_FEATURES])
+    most = _FEATURES if len(found) <= _FEATURES else _FEATURES // 2
+    shown = sorted(meaning.telling_features(found, most))
     cells = [
         [Cell(study.names[j]), *(Cell(findings.signed(r), tint=r) for r in found[j])] for j in shown
     ]
     caption = "The correlation of each feature with each component."
-    caption += _some(len(shown), len(study.names), "most correlated")
+    caption += _some(len(shown), len(study.names), "that differ most")
     headings = ["Feature", *map(component_name, range(found.shape[1]))]
     parts += [Table(caption, headings, cells)]
     if len(study.names) > 1:
@@ -126,7 +125,7 @@ def odd_rows(study: Study) -> Section | None:
     caption = f"T² is a row's distance from the centre along {counted(study.judged, 'component')}"
     caption += ", and Q its distance from them." if odd.has_residual else "."
     draw = partial(draw_outliers, found=odd, names=study.row_names)
-    parts: list[Picture | Table] = [picture(draw, caption, name_row=study.row)]
+    parts: list[Picture | Table] = [picture(draw, caption, TALL, study.row)]
     shown, causes = worst[:_ROWS], []
     if len(shown):
         further = odd.excess[shown].argmax(axis=1)

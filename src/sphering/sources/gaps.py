@@ -84,7 +84,7 @@ class _WholeRows(_MendedRows):
 
     @cached_property
     def _whole(self) -> Array:
-        return np.concatenate(summed(_whole_rows, self.given) if self.n_rows else [[]]) > 0
+        return np.concatenate(summed(_whole_rows, self.given)) if self.n_rows else np.ones(0, bool)
 
     @cached_property
     def weights(self) -> Array | None:  # type: ignore[override]
@@ -145,4 +145,4 @@ def _on_mended(one_pass: Callable[[Source], Sum], imputer: Imputer | None, part:
 
 
 def _whole_rows(block: Block) -> list[Array]:
-    return [~np.isnan(block.values).any(axis=1)]
+    return [np.asarray(~np.isnan(block.values).any(axis=1))]

@@ -1,0 +1,144 @@
+"""The report, the plots, odd rows and imputation."""
+
+import io
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import sphering
+from benchmarks.data import synthetic
+from benchmarks.harness import Contest, best_times, case, duration, peak_memory
+
+GROUP = "diagnostics"
+
+# A new process pays for importing scikit-learn and Matplotlib, as a user's first report does.
+FIRST_REPORT = """
+import sys, sphering
+from sklearn.datasets import load_iris
+X, y = load_iris(return_X_y=True)
+sphering.report(sphering.PCA(2, whiten=True).fit(X), X, sys.argv[1], color_by=y)
+"""
+
+
+def show(name, work, seconds, most_seconds, path=None, most_bytes=None, extra=None):
+    """Print a line for work whose target is a time, not a peer."""
+    size = path.stat().st_size if path else 0
+    notes = [f"under {most_seconds} s"] * bool(most_seconds)
+    notes += [f"file {size / 1e6:.2f} MB"] * bool(path)
+    notes += [f"extra memory {extra / 1e6:.0f} MB"] if extra is not None else []
+    missed = seconds > (most_seconds or np.inf) or size > (most_bytes or np.inf)
+    line = f"{name:<14}{work:<52}{'':>10}{duration(seconds):>10}"
+    print(f"{line}  {'; '.join(notes)}{'  MISSED' * missed}", flush=True)
+
+
+@case("report-iris", "report on iris, whitened", group=GROUP)
+def small_report():
+    from sklearn.datasets import load_iris
+
+    X, y = load_iris(return_X_y=True)
+    pca = sphering.PCA(2, whiten=True).fit(X)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.html")
+        command = [sys.executable, "-c", FIRST_REPORT, path]
+        warm, cold = best_times(
+            [
+                lambda: sphering.report(pca, X, path, color_by=y),
+                lambda: subprocess.run(command, check=True),
+            ]
+        )
+        show("report-iris", "report on iris, whitened", warm, 3, path)
+        show("", "the same in a new process, imports and fit too", cold, 3)
+
+
+@case("report-large", "report on 1,000,000 × 50", group=GROUP)
+def large_report():
+    X = synthetic(1_000_000, 50)
+    labels = np.array([f"group {n}" for n in range(6)], object)[np.arange(len(X)) % 6]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "report.html")
+        for name, est in (("k = 10", sphering.PCA(10)), ("ZCA", sphering.Whitener())):
+
+            def write(est=est):
+                sphering.report(est.fit(X), X, path, color_by=labels)
+
+            extra, (seconds,) = peak_memory(write)[1], best_times([write], 4)
+            show(
+                "report-large",
+                f"fit and report 1,000,000 × 50, {name}",
+                seconds,
+                10,
+                path,
+                5e6,
+                extra,
+            )
+
+
+@case("plots", "each plot, on many rows and on many columns", group=GROUP)
+def plots():
+    from matplotlib.figure import Figure
+
+    from sphering import plot
+
+    for shape in ((1_000_000, 50), (5000, 1000)):
+        X = synthetic(*shape)
+        pca, times = sphering.PCA(10).fit(X), {}
+        jobs = {name: (pca,) for name in ("scree", "loss", "correlation_circle", "loadings")}
+        jobs |= {name: (pca, X) for name in ("scores", "biplot", "outliers")}
+        jobs |= {name: (X,) for name in ("cloud", "correlation")}
+        for name, arguments in jobs.items():
+
+            def draw(name=name, arguments=arguments):
+                ax = Figure(layout="constrained").subplots()
+                getattr(plot, name)(*arguments, ax=ax).figure.savefig(io.BytesIO(), format="png")
+
+            (times[name],) = best_times([draw], 0)
+        slowest = max(times, key=times.get)
+        show("plots", f"slowest on {shape[0]:,} × {shape[1]:,}: {slowest}", times[slowest], None)
+
+
+@case("outliers", "T² and Q of 1,000,000 × 50, k = 10", 2, GROUP)
+def outliers():
+    from sklearn.decomposition import PCA
+
+    X = synthetic(1_000_000, 50)
+    ours, peer = sphering.PCA(10).fit(X), PCA(10).fit(X)
+
+    def by_hand():
+        scores = peer.transform(X)
+        residuals = X - peer.inverse_transform(scores)
+        return scores**2 @ (1 / peer.explained_variance_), np.vecdot(residuals, residuals)
+
+    return Contest(lambda: ours.outliers(X), by_hand, result_bytes=16 * len(X))
+
+
+@case("impute", "impute 15% of 20,000 × 50, k = 5", 2, GROUP)
+def impute():
+    """The peer refills by scikit-learn's PCA until the cells settle as far. Errors are relative."""
+    from sklearn.decomposition import PCA
+
+    random = np.random.default_rng(0)
+    truth = random.normal(size=(20_000, 5)) @ random.normal(size=(5, 50))
+    truth += 0.1 * random.normal(size=truth.shape)
+    gaps = random.random(truth.shape) < 0.15
+    X = np.where(gaps, np.nan, truth)
+    means = np.where(gaps, np.nanmean(X, axis=0), X)
+
+    def by_hand():
+        filled, moved = means, np.inf
+        while moved > 1e-6 * truth.std():
+            pca = PCA(5)
+            before, filled = (
+                filled,
+                np.where(gaps, pca.inverse_transform(pca.fit_transform(filled)), X),
+            )
+            moved = np.linalg.norm(filled - before) / gaps.sum() ** 0.5
+        return filled
+
+    return Contest(
+        lambda: sphering.PCA(5, missing="impute").fit(X).reconstruct(X),
+        by_hand,
+        lambda found: np.linalg.norm((found - truth)[gaps]) / np.linalg.norm((means - truth)[gaps]),
+    )

@@ -1,0 +1,166 @@
+"""Samples, scores, components and filters as (height, width, channels) arrays, to look at."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sphering.core.layout import Layout
+from sphering.core.maps import DenseMap, LowRankMap
+from sphering.core.operations import Restore, Transform
+from sphering.core.precision import DOUBLE, Array, output_type
+from sphering.diagnostics.projection import model_of
+from sphering.model import Model
+from sphering.model.local import BlockModel, ConvModel, LocalModel, SharedModel
+from sphering.sources.batches import Batches
+from sphering.sources.rows import Rows
+
+_MOST_CHANNELS = 4
+
+# A whole picture's filter is shown this far around its pixel; beyond, it is all but zero.
+_REACH = 7
+
+
+class Trip(NamedTuple):
+    """One picture, its scores (None if they are components), and what comes back from them."""
+
+    original: Array
+    whitened: Array | None
+    restored: Array
+
+
+def any_model(est: Any) -> Model | LocalModel:
+    """Return the model of any estimator."""
+    model = est.model_ if hasattr(type(est), "model_") else est
+    return model if isinstance(model, LocalModel) else model_of(est)
+
+
+def channel_axis(model: Model | LocalModel) -> int | None:
+    """Return the axis of a sample that holds its channels, or refuse what is not a picture."""
+    if not has_pictures(model):
+        raise ValueError(
+            f"This plot is for pictures, and the fitted samples have shape {model.layout.shape}. "
+            "Fit an array of shape (n, height, width) or (n, height, width, channels)."
+        )
+    shape = model.layout.shape
+    if isinstance(model, LocalModel):
+        return model.window.channel(shape)
+    return None if len(shape) == 2 else 2 if shape[2] <= _MOST_CHANNELS else 0
+
+
+def has_pictures(model: Model | LocalModel) -> bool:
+    """Tell whether the samples have two pixel axes, and perhaps one of channels."""
+    shape = model.layout.shape
+    if isinstance(model, LocalModel):
+        return len(shape) - (model.window.channel(shape) is not None) == 2
+    return len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MOST_CHANNELS)
+
+
+def trips(model: Model | LocalModel, X: Any, count: int) -> list[Trip]:
+    """Take the first `count` pictures of X there and back, in the types that `transform` gives."""
+    axis, found = channel_axis(model), []
+    for row, layout in _first(model, X, count):
+        map, shape, score_shape = model.sized(layout)
+        dtype = output_type(layout.dtype)
+        scores = Transform(map, score_shape, layout.dtype, dtype)(row)
+        restored = Restore(map, shape, dtype, layout.dtype)(scores)
+        whitened = _upright(scores, shape, axis) if map.keeps_shape else None
+        found.append(Trip(_upright(row, shape, axis), whitened, _upright(restored, shape, axis)))
+    return found
+
+
+def reconstructions(model: Model, picture: Any, counts: Sequence[int]) -> tuple[Array, list[Array]]:
+    """Return the picture, and what the first k components keep of it for each k in `counts`."""
+    axis, shape, (_, axes, *_) = channel_axis(model), model.layout.shape, model.spectrum
+    units, row = model.spectrum.units, np.asarray(picture)
+    if row.shape != shape:
+        raise ValueError(f"The picture has shape {row.shape}. Pass one of the fitted {shape}.")
+    along = axes @ ((row.ravel() - units.centre) / units.scale)
+    kept = (units.centre + (along[:k] @ axes[:k]) * units.scale for k in counts)
+    return _upright(row, shape, axis), [_upright(each, shape, axis) for each in kept]
+
+
+def components(model: Model | LocalModel, count: int) -> tuple[list[Array], Array]:
+    """Return the leading axes of the pictures, tiles or patches, and their shares of variance."""
+    axis = channel_axis(model)
+    piece = model.piece if isinstance(model, SharedModel | ConvModel) else model
+    if not isinstance(piece, Model):
+        raise ValueError(
+            "Each tile has components of its own. Fit with shared=True to see one set."
+        )
+    axis = 0 if isinstance(model, ConvModel) else axis
+    axes = piece.spectrum.axes[:count]
+    return [_upright(each, piece.layout.shape, axis) for each in axes], piece.spectrum.ratios[
+        :count
+    ]
+
+
+def filters(model: Model | LocalModel) -> list[Array]:
+    """Return the weights that make each channel of one output pixel, near the middle."""
+    axis = channel_axis(model)
+    if isinstance(model, ConvModel):
+        return list(np.moveaxis(model.kernel, 1, -1))
+    if model.settings.form.startswith("pca"):
+        raise ValueError("The filters of the PCA forms are their components. Use plot.components.")
+    if isinstance(model, Model):
+        shape, map = model.layout.shape, model.map
+    else:
+        assert isinstance(model, BlockModel | SharedModel)
+        blocks: Any = model.map
+        region, matrices = blocks.partition.regions[0], blocks.whitening[0]
+        middle = np.ravel_multi_index([count // 2 for count in region.grid], region.grid)
+        shape, matrix = region.tile, matrices[middle % len(matrices)]
+    cells = _upright(np.arange(np.prod(shape)), shape, axis)
+    y, x = len(cells) // 2, cells.shape[1] // 2
+    if not isinstance(model, Model):
+        rows = matrix[cells[y, x]]
+    elif isinstance(map, DenseMap):
+        rows = map.whitening[cells[y, x]]
+    else:
+        assert isinstance(map, LowRankMap)
+        rows = map.transposed().inverse(
+            (cells[y, x, :, None] == np.arange(cells.size)).astype(DOUBLE)
+        )
+    near = cells[max(0, y - _REACH) : y + _REACH + 1, max(0, x - _REACH) : x + _REACH + 1]
+    return list(rows[:, near])
+
+
+def neighbour_correlation(pictures: Sequence[Array]) -> float:
+    """Return the correlation of pixels with those beside and below them, about each one's mean."""
+    products = squares = 0.0
+    largest = max(float(np.abs(picture).max()) for picture in pictures) or 1
+    for picture in pictures:
+        values = picture / np.float64(largest)
+        values -= values.mean(axis=(0, 1))
+        for a, b in ((values[1:], values[:-1]), (values[:, 1:], values[:, :-1])):
+            products += (a * b).sum()
+            squares += np.sqrt((a * a).sum() * (b * b).sum())
+    return float(products / (squares or 1))
+
+
+def _upright(values: Array, shape: tuple[int, ...], axis: int | None) -> Array:
+    sample = values.reshape(shape)
+    return sample[..., None] if axis is None else np.moveaxis(sample, axis, -1)
+
+
+def _first(model: Model | LocalModel, X: Any, count: int) -> list[tuple[Array, Layout]]:
+    """Return the first samples as (1, d) rows. Those of a list or of batches may differ in size."""
+    batches = X if isinstance(X, Batches | Iterator) else [X]
+    if isinstance(X, list | tuple):
+        batches = (np.asarray(picture)[None] for picture in X)
+
+    def rows() -> Iterator[tuple[Array, Layout]]:
+        for batch in batches:
+            source = model.open(batch)
+            if not isinstance(source, Rows):
+                source = model.open(np.asarray(batch[:count]))
+            assert isinstance(source, Rows)
+            for index in range(source.n_rows):
+                row = source.read(slice(index, index + 1))
+                if np.isfinite(row).all():
+                    yield row, source.layout
+
+    if not (found := list(islice(rows(), count))):
+        raise ValueError("X has no whole picture to show. Pass some.")
+    return found

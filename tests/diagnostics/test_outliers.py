@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.datasets import load_wine
+
+import sphering
+from tests.data import correlated, exact
+
+WINE = load_wine().data
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_distances_limits_and_parts_follow_their_definitions(scale):
+    found = sphering.PCA(3, scale=scale, whiten=True).fit(WINE).outliers(WINE, 0.05)
+    Y = (WINE - WINE.mean(axis=0)) / (WINE.std(axis=0, ddof=1) if scale else 1)
+    _, spreads, axes = np.linalg.svd(Y / np.sqrt(177), full_matrices=False)
+    white, residuals = Y @ axes[:3].T / spreads[:3], Y @ axes[3:].T @ axes[3:]
+    np.testing.assert_allclose(found.t2, (white**2).sum(axis=1))
+    np.testing.assert_allclose(found.q, (residuals**2).sum(axis=1))
+    np.testing.assert_allclose(found.t2_by_feature, (white @ axes[:3]) ** 2, atol=1e-9)
+    np.testing.assert_allclose(found.q_by_feature, residuals**2, atol=1e-7)
+    assert (found.main_features[:, 1] == np.abs(residuals).argmax(axis=1)).all()
+
+    assert found.t2_limit == pytest.approx(3 * 179 * 177 / 178 / 175 * stats.f.isf(0.05, 3, 175))
+    first, second, third = ((spreads[3:] ** (2 * power)).sum() for power in (1, 2, 3))
+    freedom = second**3 / third**2
+    standard = (stats.chi2.isf(0.05, freedom) - freedom) / np.sqrt(2 * freedom)
+    assert found.q_limit == pytest.approx(first + standard * np.sqrt(2 * second))
+    assert (found.flagged == ((found.t2 > found.t2_limit) | (found.q > found.q_limit))).all()
+
+
+@pytest.mark.parametrize(
+    "dropped",
+    [[1.0] * 12, [2.0] + [0.05] * 40, 1 / np.arange(1, 30), [1.0]],
+    ids=["even", "one dominates", "falling", "single"],
+)
+def test_a_limit_of_one_percent_flags_one_percent_of_new_rows(dropped):
+    random, spreads = np.random.default_rng(0), np.sqrt([20, 12, 7, *dropped])
+    shares = []
+    for _ in range(20):
+        old, new = (random.normal(size=(n, len(spreads))) * spreads for n in (2000, 5000))
+        found = sphering.PCA(3).fit(old).outliers(new)
+        shares.append([(found.t2 > found.t2_limit).mean(), (found.q > found.q_limit).mean()])
+    assert all(0.007 < share < 0.013 for share in np.mean(shares, axis=0))
+
+
+@pytest.mark.parametrize(("center", "ddof"), [(True, 1), (True, 0), (False, 0)])
+def test_the_limit_of_t2_allows_for_few_fitted_rows(center, ddof):
+    random, shares = np.random.default_rng(0), []
+    for _ in range(600):
+        pca = sphering.PCA(center=center, ddof=ddof).fit(random.normal(size=(12, 3)))
+        shares.append(pca.outliers(random.normal(size=(200, 3)), 0.1).flagged.mean())
+    assert np.mean(shares) == pytest.approx(0.1, abs=0.012)
+
+
+def test_with_nothing_dropped_t2_is_the_mahalanobis_distance():
+    found, Y = sphering.Whitener().fit(WINE).outliers(WINE), WINE - WINE.mean(axis=0)
+    np.testing.assert_allclose(found.t2, np.vecdot(Y, np.linalg.solve(np.cov(Y.T), Y.T).T))
+    assert (found.q.any(), found.q_limit) == (False, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_row_that_breaks_an_exact_relation_is_flagged_and_rounding_is_not(dtype):
+    X = (exact(500, 3, 2, 1, width=6) + 10).astype(dtype)
+    pca = sphering.PCA().fit(X)
+    X[7, 2] += 0.01
+    found = pca.outliers(X)
+    assert np.flatnonzero(found.q > found.q_limit).tolist() == [7]
+    assert found.worst[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [((900, 420), "covariance_eigh"), ((60, 300), "gram"), ((60, 300), "full"), ((80, 9), "full")],
+)
+def test_the_limit_is_the_same_from_any_solver_and_from_a_file(shape, solver, tmp_path):
+    X = correlated(*shape)
+    dropped = sphering.PCA().fit(X).explained_variance_[4:]
+    pca = sphering.PCA(4, svd_solver=solver).fit(X)
+    pca.save(tmp_path / "model.npz")
+    loaded = sphering.load(tmp_path / "model.npz")
+    np.testing.assert_allclose(loaded.model_.all_variances[4 : min(shape)], dropped, atol=1e-12)
+    assert loaded.outliers(X[:1]).q_limit == pca.outliers(X[:1]).q_limit
+
+
+@pytest.mark.parametrize(("width", "error"), [(100, 1e-6), (400, 0.02)])
+def test_after_lanczos_the_limit_is_measured_on_the_fitted_rows(width, error):
+    X = correlated(1000, width)
+    limit = sphering.PCA(4, scale=True, svd_solver="full").fit(X).outliers(X).q_limit
+    pca = sphering.PCA(4, scale=True, svd_solver="arpack").fit(X)
+    assert pca.outliers(X).q_limit == pytest.approx(limit, rel=error)
+    with pytest.raises(ValueError, match=r"outliers\(X, fitted=rows\)"):
+        pca.outliers(X[:5])
+    assert pca.outliers(X[:5], fitted=X).q_limit == pca.outliers(X).q_limit
+
+
+@pytest.mark.parametrize("alpha", [0, 1, 5, "0.01", np.nan])
+def test_alpha_is_a_share(alpha):
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        sphering.PCA(2).fit(WINE).outliers(WINE, alpha)

@@ -1,0 +1,207 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_iris, load_wine
+from sklearn.utils import get_tags
+
+import sphering
+from sphering.core.imputer import Imputer
+from sphering.model import imputing
+from tests.data import METHODS, assert_white, correlated, exact
+
+IRIS, WINE = load_iris().data, load_wine().data
+KINDS = {
+    "pandas": lambda X: pd.DataFrame(X).astype("Float64"),
+    "polars": lambda X: pl.DataFrame(X).fill_nan(None),
+    "sparse": sparse.csr_array,
+    "batches": lambda X: sphering.Batches(np.array_split(X, len(X) // 3)),
+    "dask": lambda X: pytest.importorskip("dask.array").from_array(X, (len(X) // 2, -1)),
+}
+
+
+def holed(X, share=0.15, seed=5):
+    return np.where(np.random.default_rng(seed).random(X.shape) < share, np.nan, X)
+
+
+def low_rank(n, d, noise=0.02):
+    random = np.random.default_rng(0)
+    return exact(n, 5, 4, 3, width=d) + random.normal(size=d) + noise * random.normal(size=(n, d))
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_the_error_suggests_what_works(missing):
+    X = holed(IRIS)
+    with pytest.raises(ValueError, match=f"missing='{missing}'"):
+        sphering.PCA(2).fit(X)
+    pca = sphering.PCA(2, missing=missing).fit(X)
+    assert pca.explained_variance_ratio_[0] == pytest.approx(0.92, abs=0.03)
+    assert get_tags(pca).input_tags.allow_nan
+    assert not get_tags(sphering.PCA()).input_tags.allow_nan
+
+
+@pytest.mark.parametrize(
+    ("shape", "share"), [((150, 4), 0.15), ((9000, 9), 0.1), ((30, 400), 8e-4)]
+)
+def test_drop_fits_the_whole_rows_and_keeps_the_others_places(shape, share):
+    X = holed(correlated(*shape) + 1e6, share)
+    X[0, 0] = np.nan
+    whole, weights = ~np.isnan(X).any(axis=1), np.arange(len(X)) % 3 + 1
+    pca = sphering.PCA(3, missing="drop").fit(X, sample_weight=weights)
+    plain = sphering.PCA(3).fit(X[whole], sample_weight=weights[whole])
+    np.testing.assert_allclose(pca.explained_variance_, plain.explained_variance_)
+    Z = pca.transform(X)
+    np.testing.assert_allclose(Z[whole], plain.transform(X[whole]), atol=1e-7)
+    np.testing.assert_allclose(pca.loss(X).by_k, plain.loss(X[whole]).by_k)
+    for result in (Z, pca.inverse_transform(Z), pca.reconstruct(X), pca.outliers(X).q[:, None]):
+        assert (np.isnan(result) == ~whole[:, None]).all()
+    assert np.isnan(pca.transform(X[:1])).all()
+
+
+def test_drop_works_a_batch_at_a_time():
+    X, pca = holed(IRIS), sphering.PCA(missing="drop")
+    for row in X:
+        pca.partial_fit(row[None])
+    once = sphering.PCA(missing="drop").fit(iter(np.array_split(X, 75)))
+    plain = sphering.PCA().fit(X[~np.isnan(X).any(axis=1)])
+    for found in (pca, once):
+        assert found.n_samples_ == plain.n_samples_
+        np.testing.assert_allclose(found.components_, plain.components_, atol=1e-9)
+
+
+def test_drop_with_no_whole_row_suggests_imputing():
+    X = IRIS.copy()
+    X[::2, 0] = X[1::2, 1] = np.nan
+    with pytest.raises(ValueError, match="missing='impute'"):
+        sphering.PCA(1, missing="drop").fit(X)
+    assert sphering.PCA(1, missing="impute").fit(X).explained_variance_ratio_ > 0.9
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("k", [3, None])
+@pytest.mark.parametrize("shape", [(500, 20), (40, 300)])
+def test_imputation_errs_under_a_fifth_as_much_as_the_means(shape, k, dtype):
+    X = low_rank(*shape)
+    given = holed(X).astype(dtype)
+    gaps, before = np.isnan(given), given.copy()
+    back = sphering.PCA(k, missing="impute").fit(given).reconstruct(given)
+    assert np.linalg.norm((back - X)[gaps]) < np.linalg.norm((np.nanmean(given, 0) - X)[gaps]) / 5
+    assert back.dtype == dtype
+    np.testing.assert_array_equal(given, before)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+def test_the_fit_is_that_of_plain_regularised_iterative_pca(scale):
+    X = holed(low_rank(120, 10, noise=0.7))
+    gaps, (n, d), k = np.isnan(X), X.shape, 3
+    filled = np.where(gaps, np.nanmean(X, axis=0), X)
+    for _ in range(500):
+        mean, spread = filled.mean(axis=0), filled.std(axis=0) if scale else 1
+        left, values, axes = np.linalg.svd((filled - mean) / spread, full_matrices=False)
+        noise = n * (values[k:] ** 2).sum() / ((n - 1 - k) * (d - k) - gaps.sum())
+        fitted = (left[:, :k] * (values[:k] - noise / values[:k])) @ axes[:k]
+        filled = np.where(gaps, fitted * spread + mean, X)
+    found = sphering.PCA(k, scale=scale, missing="impute").fit_transform(X)
+    np.testing.assert_allclose(found, sphering.PCA(k, scale=scale).fit_transform(filled), atol=1e-4)
+
+
+def test_a_new_row_gets_its_conditional_mean():
+    pca = sphering.PCA(4).fit(correlated(200, 9))
+    imputer, C = Imputer.of(pca.model_.spectrum, pca.noise_variance_), pca.get_covariance()
+    X = holed(correlated(60, 9, seed=1), 0.5)
+    X[0] = np.nan
+    for row, filled in zip(X, imputer.filled(X), strict=True):
+        has = ~np.isnan(row)
+        plain = pca.mean_ + C[:, has] @ np.linalg.solve(C[has][:, has], (row - pca.mean_)[has])
+        np.testing.assert_allclose(filled, plain, atol=1e-9)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_imputed_rows_come_out_white_and_keep_their_cells(method):
+    X = holed(WINE)
+    whitener = sphering.Whitener(method, missing="impute")
+    Z = whitener.fit_transform(X)
+    assert_white(Z, 13)
+    back = whitener.inverse_transform(Z)
+    np.testing.assert_allclose(back[~np.isnan(X)], WINE[~np.isnan(X)])
+    np.testing.assert_allclose(back, whitener.reconstruct(X))
+
+
+def test_neither_order_nor_units_change_the_imputed_cells():
+    X, units = holed(WINE), 10.0 ** np.arange(-6, 7)
+    plain = sphering.PCA(scale=True, missing="impute").fit_transform(X)
+    found = sphering.PCA(scale=True, missing="impute").fit_transform((X[::-1] + 100) * units)
+    np.testing.assert_allclose(found[::-1], plain, atol=1e-6)
+
+
+def test_weights_count_rows_and_constant_columns_stay_so():
+    X, weights = holed(np.column_stack([WINE, np.full(178, 0.1)])), np.arange(178) % 3
+    weighted = sphering.PCA(3, scale=True, missing="impute").fit(X, sample_weight=weights)
+    copies = sphering.PCA(3, scale=True, missing="impute").fit(X.repeat(weights, axis=0))
+    np.testing.assert_allclose(weighted.transform(X), copies.transform(X), atol=1e-6)
+    assert not weighted.components_[:, -1].any()
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_input_gives_the_same(kind, missing):
+    X = holed(low_rank(90, 6, noise=0.3), 0.1)
+    plain = sphering.PCA(3, missing=missing).fit_transform(X)
+    found = sphering.PCA(3, missing=missing).fit_transform(KINDS[kind](X))
+    np.testing.assert_allclose(np.asarray(found), plain, atol=1e-6)
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_a_saved_model_treats_gaps_alike(missing, tmp_path):
+    X = holed(IRIS)
+    pca = sphering.PCA(2, missing=missing).fit(IRIS)
+    pca.save(tmp_path / "model.npz")
+    for other in (sphering.load(tmp_path / "model.npz"), pickle.loads(pickle.dumps(pca))):
+        np.testing.assert_array_equal(other.transform(X), pca.transform(X))
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_infinity_is_never_a_missing_cell(missing):
+    X = holed(IRIS)
+    pca = sphering.PCA(2, missing=missing).fit(X)
+    X[70] = 1, 2, np.inf, 4
+    for call in (pca.transform, pca.fit):
+        with pytest.raises(ValueError, match=r"infinity .* row 70, column 2"):
+            call(X)
+
+
+def test_an_empty_column_is_named():
+    frame = pd.DataFrame(holed(IRIS), columns=list("abcd")).assign(c=np.nan)
+    with pytest.raises(ValueError, match="Every cell of column 'c' is missing"):
+        sphering.PCA(2, missing="impute").fit(frame)
+    assert sphering.PCA(2, missing="impute").fit(frame.drop(columns="c")).rank_ == 2
+
+
+def test_no_convergence_is_an_error(monkeypatch):
+    monkeypatch.setattr(imputing, "MOST_ROUNDS", 2)
+    pca = sphering.PCA(2, missing="impute")
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge: after 2 rounds"):
+        pca.fit(holed(IRIS))
+    assert not hasattr(pca, "components_")
+
+
+def test_imputing_needs_rows_that_can_be_read_again():
+    X, pca = holed(IRIS), sphering.PCA(2, missing="impute")
+    for call in (lambda: pca.partial_fit(X), lambda: pca.fit(iter([X]))):
+        with pytest.raises(ValueError, match=r"Batches\(function\)"):
+            call()
+    assert pca.fit(sphering.Batches(lambda: iter([X]))).n_samples_ == 150
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_the_rows_are_never_copied_whole(missing):
+    X = holed(low_rank(100_000, 40), 0.002)
+    tracemalloc.start()
+    sphering.PCA(3, missing=missing).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.nbytes / 2

@@ -1,0 +1,93 @@
+import html
+import re
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris, load_wine
+
+import sphering
+from sphering.reporting import sections
+from tests.data import correlated
+
+IRIS, WINE = load_iris(as_frame=True).data, load_wine(as_frame=True).data
+GAPS = IRIS.mask(np.random.default_rng(0).random(IRIS.shape) < 0.05)
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    """Write a report, and return its words. Pictures are drawn, but not turned into SVG."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+
+    def read(est, X, **options):
+        sphering.report(est, X, tmp_path / "report.html", **options)
+        page = (tmp_path / "report.html").read_text("utf-8")
+        return html.unescape(re.sub(r"<(style|script).*?</\1>|<[^>]*>", "", page, flags=re.S))
+
+    return read
+
+
+def test_the_findings_come_first(read):
+    words = read(sphering.PCA(2, whiten=True).fit(IRIS), IRIS)
+    findings = words[: words.index("Each component's share")]
+    for sentence in (
+        "2 components keep 97.8% of the variance.",
+        "would keep 1 (Parallel, Gavish–Donoho, Kaiser, Broken stick) or 3 (MLE).",
+        "PC2 rises with “sepal width (cm)” (0.83).",
+        "“sepal width (cm)” loses most: 16.0% of its variance.",
+        "2 of 150 rows lie past a 1% limit",
+        "The scores are white",
+    ):
+        assert sentence in findings
+    assert "dominate" not in words
+
+
+def test_it_says_when_units_dominate_and_the_fix_works(read):
+    words = read(sphering.PCA(2).fit(WINE), WINE)
+    assert "“proline” alone has 99.8% of the variance" in words
+    assert "scale=True" in words
+    assert "dominate" not in read(sphering.PCA(2, scale=True).fit(WINE), WINE)
+
+
+CASES = {
+    "regularised": (sphering.Whitener(epsilon=0.1), IRIS, "The settings ask for that"),
+    "cholesky": (sphering.Whitener("cholesky"), IRIS, "Cholesky whitening"),
+    "wide": (sphering.Whitener(), correlated(20, 400), "in the 19 directions"),
+    "lanczos": (sphering.PCA(2, svd_solver="arpack"), correlated(200, 50), "2 components keep"),
+    "one kept": (sphering.PCA(1, whiten=True), IRIS, "1 component keeps 92.5%"),
+    "none kept": (sphering.PCA(0), IRIS, "0 components keep 0.0%"),
+    "one column": (sphering.Whitener(), IRIS.iloc[:, :1], "1 feature"),
+    "two rows": (sphering.PCA(), IRIS[:2], "only 1 of 4 directions"),
+    "constant": (sphering.Whitener(), np.ones((9, 3)), "No column varies"),
+    "constant column": (sphering.PCA(2, scale=True), IRIS.assign(k=1), "“k” is constant"),
+    "dropped": (sphering.PCA(2, whiten=True, missing="drop"), GAPS, "missing cells left out"),
+    "imputed": (sphering.Whitener(missing="impute"), GAPS, "The scores are white"),
+    "in rows": (sphering.PCA(2, sample_axis=1), IRIS.T, "150 rows · 4 features"),
+    "batches": (sphering.PCA(2), sphering.Batches([IRIS[:9], IRIS[9:]]), "keep 97.8%"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_unusual_fits(case, read):
+    est, X, expected = CASES[case]
+    words = read(est.fit(X), X)
+    assert expected in words
+    assert not re.search(r"\b(nan|inf)\b", words)
+
+
+def test_new_rows_are_not_called_white(read):
+    words = read(sphering.Whitener().fit(IRIS[::2]), IRIS[1:20])
+    assert "fitted on 75 rows" in words
+    assert "Only the fitted rows" in words
+
+
+def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):
+    path, pca = tmp_path / "report.html", sphering.PCA(2).fit(IRIS)
+    path.write_text("old")
+    with pytest.raises(ValueError, match="row_names has shape"):
+        sphering.report(pca, IRIS, path, row_names=["a"])
+    with pytest.raises(ValueError, match=r"Batches\(function\)"):
+        sphering.report(pca, iter([IRIS]), path)
+    monkeypatch.setattr(sections, "draw_scree", None)
+    with pytest.raises(TypeError):
+        sphering.report(pca, IRIS, path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
