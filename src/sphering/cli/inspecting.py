@@ -61,8 +61,13 @@ def info(model_path: ModelFile, as_json: Json = False) -> None:
     Example:
       sphering info iris.npz --json
     """
-    model, origin = load(model_path)
+    from sphering.cli import pictures
+
     summary = Summary()
+    if pictures.describe_file(summary, model_path):
+        summary.show(as_json)
+        return
+    model, origin = load(model_path)
     summary.add_origin(model_path, origin)
     summary.add_model(model)
     summary.add_scree(model.spectrum)

@@ -28,6 +28,24 @@ def check_outputs(inputs: Iterable[Place], outputs: Iterable[Place | None]) -> N
             _check_writable(Path(place))
 
 
+def check_new_folders(folders: Iterable[Place | None], files: Iterable[Place | None]) -> None:
+    """Refuse folders to write that hold anything already, or would hold another output."""
+    wanted = [Path(place) for place in folders if place is not None]
+    others = [Path(place) for place in files if place is not None]
+    for folder in wanted:
+        if str(folder) == "-" or (
+            folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+        ):
+            raise CommandError(f"{folder} is not a new or empty folder. Choose another name.")
+        for other in (each for each in (*wanted, *others) if each is not folder):
+            if other.resolve().is_relative_to(folder.resolve()):
+                raise CommandError(
+                    f"{other} would be inside the output {folder}. Put it beside that."
+                )
+    for folder in wanted:
+        _check_writable(folder)
+
+
 def is_standard_output(place: Place | None) -> bool:
     """Whether what is written to `place` goes where the summary would."""
     with suppress(OSError):

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,29 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a temporary folder beside `path`, and give it that name on success.
+
+    `path` must not exist, or be an empty folder.
+    """
+    target = Path(path).resolve()
+    temporary = target.with_name(f".sphering-{os.urandom(6).hex()}")
+    try:
+        temporary.mkdir()
+        if target.exists():
+            shutil.copymode(target, temporary)
+        yield temporary
+        if target.exists():
+            # It may be somebody's working folder, so it is filled and not replaced.
+            for entry in temporary.iterdir():
+                entry.rename(target / entry.name)
+        else:
+            temporary.rename(target)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
 
 
 def _create_like(temporary: Path, target: Path) -> None:

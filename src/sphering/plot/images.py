@@ -39,7 +39,7 @@ def components(est: Any, count: int = 16, *, ax: Axes | None = None) -> Axes:
 
 
 def filters(est: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the weights that make each channel of the middle output pixel. Zero is middle grey."""
+    """Draw the weights that make each colour of the middle output pixel, by their square roots."""
     return filter_grid(seen.any_model(est)).draw(ax)
 
 
@@ -114,7 +114,7 @@ def component_grid(model: Any, count: int) -> Grid:
 def filter_grid(model: Any) -> Grid:
     """Lay out the filters of the first output channels."""
     found = seen.filters(model)[:8]
-    names = ["red", "green", "blue", "alpha"] if len(found) in (3, 4) else []
+    names = ["red", "green", "blue"] if len(found) in (3, 4) else []
     names = names or [f"channel {c}" for c in range(len(found))]
     # The middle weight dwarfs the others, so they are shown by their square roots.
     roots = (np.sign(weights) * np.sqrt(np.abs(weights)) for weights in found)

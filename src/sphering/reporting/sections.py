@@ -8,6 +8,7 @@ from sphering import plot
 from sphering.diagnostics import meaning
 from sphering.diagnostics.before_after import before_after, score_whiteness
 from sphering.diagnostics.loss import loss
+from sphering.diagnostics.pictures import has_pictures
 from sphering.diagnostics.projection import component_name
 from sphering.diagnostics.summary import HEADINGS, figure, summary
 from sphering.plot.rows import draw_outliers, draw_scores
@@ -56,9 +57,9 @@ def rows(study: Study) -> Section | None:
 
 
 def features(study: Study) -> Section | None:
-    """What the components mean."""
+    """What the components mean. Those of pictures are shown as pictures instead."""
     model = study.model
-    if not model.spectrum.rank:
+    if not model.spectrum.rank or has_pictures(model):
         return None
     found = meaning.correlations(model)[:, : min(_CORRELATED_COMPONENTS, model.spectrum.rank)]
     parts: list[Picture | Table] = []

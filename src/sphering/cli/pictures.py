@@ -1,0 +1,331 @@
+"""`whiten`, `transform` and `inverse` for a folder of pictures."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sphering.cli.failures import CommandError
+from sphering.cli.paths import check_new_folders, check_outputs
+from sphering.cli.summary import Summary
+from sphering.core import memory, progress
+from sphering.core.layout import Grain, Layout
+from sphering.core.precision import DOUBLE, SINGLE, Array
+from sphering.core.window import Window
+from sphering.files import folders, images, local_model_file, model_file
+from sphering.files.atomic import new_folder, replacing
+from sphering.files.folders import Folder
+from sphering.files.images import COLOURS
+from sphering.files.tables.errors import listed, quoted
+from sphering.model import Model, Settings, fit, local_fitting
+from sphering.model.local import LocalModel
+from sphering.sources.batches import Batches
+
+AnyModel = Model | LocalModel
+
+# A picture is mapped whole: centred, transformed, and written out, each in float64.
+_BYTES_PER_CELL = 40
+
+_ANY_SIZE = "Resize it, or pass --block with --shared, or --kernel: they take any sizes."
+
+
+def window_of(
+    block: str | None, shared: bool, kernel: str | None, settings: Settings
+) -> Window | None:
+    """Return the window that the options ask for; None for one map of whole pictures."""
+    if block is not None and kernel is not None:
+        raise CommandError("--block and --kernel are two ways to whiten. Pass one of them.")
+    if shared and block is None:
+        raise CommandError("--shared is for tiles. Add their size, such as --block 8.")
+    if (text := kernel if block is None else block) is None:
+        return None
+    if settings.n_components is not None:
+        raise CommandError("Tiles and filters keep every component. Leave out -k.")
+    if kernel is not None and settings.method != "zca":
+        raise CommandError("--kernel always makes a ZCA filter. Leave out --method.")
+    found = re.fullmatch(r"([1-9]\d{0,5})(?:[x×,]([1-9]\d{0,5}))?", text.strip(), re.IGNORECASE)
+    size = found and (int(found[1]), int(found[2] or found[1]))
+    if kernel is None and size:
+        return Window("block_shape", size, shared)
+    if size and size[0] % 2 and size[1] % 2:
+        return Window("kernel_size", size, True)
+    allowed = "a size such as 8 or 8x16" if kernel is None else "an odd size such as 7 or 5x7"
+    raise CommandError(
+        f"--{'block' if kernel is None else 'kernel'} {text} is not allowed. Pass {allowed}."
+    )
+
+
+def whiten(
+    settings: Settings,
+    window: Window | None,
+    data: str,
+    output: str | None,
+    previews: Path | None,
+    model_path: Path | None,
+    report: Path | None,
+) -> Summary:
+    """Fit a folder, and write its scores, its model and pictures of the scores."""
+    settings.check()
+    _check_places(data, output, previews, [model_path, report])
+    folder = folders.open_pictures(Path(data))
+    first, channels = folder.pictures[0], folder.channels
+    check_outputs([picture.path for picture in folder.pictures], [model_path, report])
+    for other in (each for each in folder.pictures if each.dtype != first.dtype):
+        raise CommandError(
+            f"{other.path} has {other.dtype} pixels, and {first.path} has {first.dtype} ones. "
+            "Convert it, or whiten it in a folder of its own."
+        )
+    _require_room(folder, channels)
+    model = _fit(settings, window, folder)
+    summary = _summary(folder, model)
+    with ExitStack() as pending:
+        if model_path is not None:
+            local_model_file.save(model, pending.enter_context(replacing(model_path)))
+        if report is not None:
+            from sphering.reporting import (
+                report as write_report,
+            )  # Matplotlib takes a second to load.
+
+            stacks = Batches(lambda: (stack for _, stack in folder.batches(channels)))
+            write_report(model, stacks, pending.enter_context(replacing(report)), title=data)
+        _write_scores(folder, model, output, previews, pending)
+    if output is not None and model_path is None:
+        summary.notice("The way back needs the model. To keep it, add --model FILE.")
+    summary.add_written(scores=output, pictures=previews, model=model_path, report=report)
+    return summary
+
+
+def transform(model_path: Path, data: str, output: str, previews: Path | None) -> Summary:
+    """Write the scores of a folder by a saved model."""
+    _check_places(data, output, previews, [])
+    model = _load(model_path)
+    folder = folders.open_pictures(Path(data))
+    folder.require(_channels(model), model.layout.dtype.name)
+    _require_room(folder, _channels(model))
+    with ExitStack() as pending:
+        _write_scores(folder, model, output, previews, pending)
+    summary = _summary(folder, model)
+    summary.add_written(scores=output, pictures=previews)
+    return summary
+
+
+def inverse(model_path: Path, scores: str, output: str) -> Summary:
+    """Turn a folder of scores back into pictures, each with its own name and channels."""
+    source = Path(scores)
+    check_new_folders([output], [])
+    model = _load(model_path)
+    files, counts = folders.find_scores(source), folders.read_channels(source)
+    names = {file: file.relative_to(source).as_posix() for file in files}
+    restored = dict(zip(files, folders.restored_names(list(names.values())), strict=True))
+
+    def write(item: tuple[Path, Array]) -> None:
+        file, values = item[0], np.atleast_3d(item[1])
+        channels = counts.get(names[file][: -len(".npy")], len(COLOURS))
+        name = restored[file]
+        if values.dtype.itemsize > 2 and name.lower().endswith(".png"):
+            name += ".tif"  # PNG stops at 16 bits.
+        images.write(
+            _place(target, name), images.with_channels(values, min(channels, values.shape[2]))
+        )
+
+    with new_folder(output) as target, _counting("Restoring", len(files)) as advance:
+        for batch, stack in folders.score_batches(files):
+            try:
+                values = model.inverse_transform(stack, model.layout.dtype)
+            except ValueError:
+                raise CommandError(
+                    f"{batch[0]} has shape {stack.shape[1:]}, and is not this model's scores. Pass "
+                    "the model that wrote it."
+                ) from None
+            folders.in_threads(write, zip(batch, values, strict=True))
+            advance(len(batch))
+    summary = Summary()
+    summary.add("Read", f"{scores}: the scores of {_pictures(len(files))}", n_pictures=len(files))
+    describe(summary, model)
+    if renamed := sum(restored[file] + ".npy" != names[file] for file in files):
+        summary.add("Renamed", f"{_pictures(renamed)} to .png, since JPEG would change the pixels")
+    summary.add_written(pictures=output)
+    return summary
+
+
+def describe_file(summary: Summary, path: Path) -> bool:
+    """Describe a file that holds tiles or a filter, and tell whether it does."""
+    if not model_file.read(path, lambda header, _: "window" in header)[0]:
+        return False
+    model, _ = local_model_file.load(path)
+    shape, dtype = model.layout.shape, model.layout.dtype.name
+    summary.add("File", str(path))
+    summary.add("Fitted", f"{dtype} samples of {_size(shape)}", sample_shape=shape, dtype=dtype)
+    describe(summary, model)
+    return True
+
+
+def describe(summary: Summary, model: AnyModel) -> None:
+    """Say what was fitted."""
+    if isinstance(model, Model):
+        summary.add_model(model)
+        return
+    window, method = model.window, model.settings.method
+    sizes = window.size if isinstance(window.size, tuple) else (window.size,)
+    size = f"{len(sizes):,} groups of columns" if window.has_groups else _size(sizes)
+    words = (
+        f"{method} whitening of each tile of {size} by {'one' if window.shared else 'its own'} map"
+    )
+    summary.add(
+        "Model",
+        f"zca filter of {size}" if window.is_kernel else words,
+        method=method,
+        shared=window.shared,
+        **{window.argument: window.size},
+    )
+
+
+def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
+    """Fit tiles and filters a batch at a time. A map of whole pictures needs them all at once."""
+    first = folder.pictures[0]
+    if len(folder.pictures) == 1 and not (window and window.shared):
+        raise CommandError(
+            f"{folder.path} has just one picture. Add more, or pass --block with --shared, or "
+            "--kernel."
+        )
+
+    def stacks() -> Iterator[Array]:
+        expected = None
+        for pictures, stack in folder.batches(folder.channels):
+            size, path = stack.shape[1:3], pictures[0].path
+            expected = expected or size
+            if size != expected and not (window and window.shared):
+                raise CommandError(
+                    f"{path} is {_size(size)}, and {first.path} is {_size(expected)}. {_ANY_SIZE}"
+                )
+            if window and min(np.subtract(size, window.size)) < 0:
+                raise CommandError(
+                    f"{path} is {_size(size)}, too small for a window of {_size(window.size)}. "
+                    "Pass a smaller one, or move the picture out of the folder."
+                )
+            yield stack
+
+    if window is not None:
+        return local_fitting.fit(settings, window, Batches(stacks))
+    count, whole, done = len(folder.pictures), None, 0
+    for stack in stacks():
+        if whole is None:
+            job = f"Holding {_pictures(count)}"
+            memory.require(count * stack[0].nbytes, job, "Pass --block or --kernel.")
+            whole = np.empty((count, *stack.shape[1:]), stack.dtype)
+        whole[done : done + len(stack)] = stack
+        done += len(stack)
+    return fit(settings, whole)
+
+
+def _write_scores(
+    folder: Folder, model: AnyModel, output: str | None, previews: Path | None, pending: ExitStack
+) -> None:
+    """Write into new folders, which get their names only once `pending` closes."""
+    if previews is not None and model.settings.form.startswith("pca") and isinstance(model, Model):
+        raise CommandError("Components are not pictures. Leave out --pictures, or use ZCA.")
+    arrays, views = (
+        each and pending.enter_context(new_folder(each)) for each in (output, previews)
+    )
+    if not (arrays or views):
+        return
+    # Float32 scores have room for 8 bits times any gain that photographs need, but not for 16.
+    dtype = SINGLE if model.layout.dtype.itemsize == 1 else DOUBLE
+    names = [f"{folder.name(picture)}.npy" for picture in folder.pictures]
+    shown = dict(zip(names, folders.restored_names(names), strict=True))
+
+    def write(item: tuple[images.Picture, Array]) -> None:
+        name, scores = f"{folder.name(item[0])}.npy", item[1]
+        if arrays:
+            np.save(_place(arrays, name), scores)
+        if views:
+            images.write(_place(views, shown[name]), images.viewable(np.atleast_3d(scores)))
+
+    with _counting("Writing", len(names)) as advance:
+        for pictures, stack in folder.batches(_channels(model)):
+            fitted, size = model.layout.shape[:2], stack.shape[1:3]
+            if size != fitted and not (isinstance(model, LocalModel) and model.window.shared):
+                raise CommandError(
+                    f"{pictures[0].path} is {_size(size)}, and the model takes {_size(fitted)}. "
+                    + _ANY_SIZE.replace("pass", "fit a model with")
+                )
+            shape = model.sized(
+                Layout(stack.shape[1:], stack.dtype, Grain.of(stack.dtype))
+            ).score_shape
+            scores = model.transform(stack, np.empty((len(stack), *shape), dtype))
+            folders.in_threads(write, zip(pictures, scores, strict=True))
+            advance(len(stack))
+    if arrays:
+        folders.write_channels(folder, arrays)
+
+
+def _check_places(
+    data: str, output: str | None, previews: Path | None, files: list[Path | None]
+) -> None:
+    check_new_folders([output, previews], files)
+    if previews is not None and previews.resolve().is_relative_to(Path(data).resolve()):
+        raise CommandError(
+            f"{previews} is inside {data}, so the next run would read its pictures as data. Put it "
+            "beside that folder."
+        )
+    if "-" in map(str, files):
+        raise CommandError("--model and --report need the name of a file.")
+
+
+def _load(path: Path) -> AnyModel:
+    """Read a model, if it was fitted on pictures as files hold them."""
+    model, _ = local_model_file.load(path)
+    shape, dtype = model.layout.shape, model.layout.dtype
+    fits = len(shape) == 2 or (len(shape) == 3 and shape[2] in (2, 3, 4) and dtype.kind == "u")
+    if fits and isinstance(model, LocalModel):
+        fits = model.window.channel(shape) == (2 if len(shape) == 3 else None)
+    if not fits or dtype.name not in images.TYPES or model.settings.sample_axis:
+        raise CommandError(
+            f"{path} was fitted on {dtype} samples of shape {shape}, not on pictures as files hold "
+            "them. Pass a model that whiten fitted on a folder."
+        )
+    return model
+
+
+def _channels(model: AnyModel) -> int:
+    return (*model.layout.shape, 1)[2]
+
+
+def _require_room(folder: Folder, channels: int) -> None:
+    largest = max(folder.pictures, key=lambda picture: picture.pixels)
+    size = _BYTES_PER_CELL * largest.pixels * channels
+    memory.require(size, f"Whitening {largest.path}", "Shrink it, or cut it up.")
+
+
+def _summary(folder: Folder, model: AnyModel) -> Summary:
+    summary, count = Summary(), len(folder.pictures)
+    kind = f"{COLOURS[_channels(model)]} {model.layout.dtype}"
+    words = f"{folder.path}: {_pictures(count)}, as {kind}"
+    summary.add("Read", words, n_pictures=count, skipped_files=folder.skipped)
+    if folder.skipped:
+        summary.add("Skipped", listed([quoted(name) for name in folder.skipped]))
+    describe(summary, model)
+    return summary
+
+
+@contextmanager
+def _counting(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    with progress.Work(title), progress.one_pass(total) as advance:
+        yield advance
+
+
+def _place(folder: Any, name: str) -> Path:
+    path = Path(folder, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _size(lengths: tuple[int, ...]) -> str:
+    return " × ".join(map(str, lengths))
+
+
+def _pictures(count: int) -> str:
+    return f"{count:,} picture{'s' * (count != 1)}"
