@@ -4,6 +4,7 @@ import codecs
 import gzip
 import zlib
 from collections.abc import Generator, Iterator
+from itertools import chain, repeat
 from pathlib import Path
 from typing import IO
 
@@ -79,8 +80,9 @@ class TextFile:
         """Yield raw bytes: a small piece, large ones, a small one, and an empty one to finish."""
         with open_bytes(self.path) as file, damaged("gzipped text", *GZIP_ERRORS):
             piece = _read_lines(file, EDGE_BYTES)
-            while True:
-                following = _read_lines(file, limits.BLOCK_BYTES)
+            # The first look ahead is short, since often only the head is wanted.
+            for size in chain([2 * EDGE_BYTES], repeat(limits.BLOCK_BYTES)):
+                following = _read_lines(file, size)
                 if len(following) <= EDGE_BYTES:
                     piece += following
                     break
@@ -92,8 +94,15 @@ class TextFile:
 
 
 def _read_lines(file: IO[bytes] | gzip.GzipFile, size: int) -> bytes:
-    # Reading on to a line's end keeps a character's bytes together for the detector.
-    return file.read(size) + file.readline(EDGE_BYTES)
+    """Read `size` bytes and on to a line's end, which keeps a character's bytes together."""
+    if isinstance(file, gzip.GzipFile):
+        return file.read(size) + file.readline(EDGE_BYTES)
+    # Finding the end first saves a copy of the whole block.
+    start = file.tell()
+    file.seek(start + size)
+    size += len(file.readline(EDGE_BYTES))
+    file.seek(start)
+    return file.read(size)
 
 
 def _is_ascii(raw: bytes) -> bool:

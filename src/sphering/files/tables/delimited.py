@@ -117,7 +117,9 @@ def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, line: int) -> C
     width = len(hints.point)
     if len(chunk) <= 3 * EDGE_BYTES:
         return None
-    lines = np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+    # NumPy counts several times faster than `bytes.count`, in parts that stay in the cache.
+    parts = np.array_split(np.frombuffer(chunk, np.uint8), len(chunk) // (4 * EDGE_BYTES) + 1)
+    lines = sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
     # Many lines for few bytes are mostly empty, and Polars would give each a full row.
     if lines < _FEWEST_FRAME_ROWS or lines * width > 2 * len(chunk):
         return None

@@ -62,7 +62,7 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
     if features is not None and has_labels:
         features = [header[namers[0]] if namers.size else "", *features]
     names = column_names(grid.header, grid.width)
-    narrow = [grid.narrow[j] for j in samples if j in grid.narrow]
+    narrow = [grid.narrow[j] for j in samples.tolist() if j in grid.narrow]
     return replace(
         grid,
         width=has_labels + len(lines),

@@ -8,12 +8,13 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from itertools import chain, takewhile
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from sphering.files.atomic import replacing
 from sphering.files.tables import limits
@@ -36,6 +37,9 @@ _FORMATS = {
 
 # A user who asks for one of these would take a CSV file of that name for a damaged file.
 _UNWRITTEN = {".xls", ".ods", ".mtx", ".npz", ".json", ".h5", ".zip", ".bz2", ".xz", ".zst"}
+
+# One thread encodes a piece. It should be small, yet have rows enough to repay each column's cost.
+_PIECE_CELLS, _FEWEST_PIECE_ROWS = 1 << 17, 1024
 
 
 def output_format(target: str | os.PathLike[str]) -> str:
@@ -81,10 +85,8 @@ def write_table(
                 from sphering.files.tables.sheet_writing import write_sheet
 
                 write_sheet(file, frames, n_rows, header)
-            elif form in ("CSV", "TSV"):
-                _write_text(file, frames, "," if form == "CSV" else "\t", header)
             else:
-                _write_columnar(file, frames, form)
+                _sink(file, frames, form, header)
         except pl.exceptions.PolarsError as error:
             file.raise_failure()
             raise TableError(
@@ -155,39 +157,44 @@ def _turned(frame: pl.DataFrame, names: Sequence[str], named: bool) -> tuple[pl.
     return pl.DataFrame(first | turned.to_dict()), header
 
 
-def _write_text(file: _Output, frames: Iterable[pl.DataFrame], mark: str, header: bool) -> None:
-    for index, frame in enumerate(frames):
-        if header and not index:
-            # As a row of data, a column with no name is an empty cell and not a pair of quotes.
-            names = pl.DataFrame([[name or None for name in frame.columns]], orient="row")
-            names.write_csv(cast(IO[bytes], file), separator=mark, include_header=False)
-        frame.write_csv(cast(IO[bytes], file), separator=mark, include_header=False)
-
-
-def _write_columnar(file: _Output, frames: Iterator[pl.DataFrame], form: str) -> None:
-    from polars.io.plugins import register_io_source
-
-    first, stopped = next(frames), threading.Event()
+def _sink(file: _Output, frames: Iterator[pl.DataFrame], form: str, header: bool) -> None:
+    """Let Polars encode `frames` on all its threads, while the next ones are being made."""
+    first, stopped, making = next(frames), threading.Event(), threading.Lock()
+    piece = max(_FEWEST_PIECE_ROWS, _PIECE_CELLS // first.width)
 
     def source(*pushed_down: Any) -> Iterator[pl.DataFrame]:
-        try:
-            yield from takewhile(lambda _: not stopped.is_set(), chain([first], frames))
-        except BaseException as error:
-            file.failure = error
-            raise
+        frame: pl.DataFrame | None = first
+        while frame is not None:
+            yield from frame.iter_slices(piece)
+            try:
+                with making:
+                    frame = None if stopped.is_set() else next(frames, None)
+            except BaseException as error:
+                file.failure = error
+                raise
 
     table, stream = register_io_source(source, schema=first.schema), cast(IO[bytes], file)
     # A group of rows is held in memory until it is full.
     rows = max(1, limits.BLOCK_BYTES // 4 // first.width)
+    if form == "Parquet":
+        write = partial(table.sink_parquet, row_group_size=rows)
+    elif form == "Arrow":
+        write = partial(table.sink_ipc, record_batch_size=rows)
+    else:
+        mark = "," if form == "CSV" else "\t"
+        if header:
+            # As a row of data, a column with no name is an empty cell and not a pair of quotes.
+            names = pl.DataFrame([[name or None for name in first.columns]], orient="row")
+            names.write_csv(stream, separator=mark, include_header=False)
+        write = partial(table.sink_csv, separator=mark, include_header=False)
     # Python handles a signal only when its main thread is not waiting inside Polars.
     with ThreadPoolExecutor(1) as pool:
         try:
-            if form == "Parquet":
-                pool.submit(table.sink_parquet, stream, row_group_size=rows).result()
-            else:
-                pool.submit(table.sink_ipc, stream, record_batch_size=rows).result()
+            pool.submit(write, stream).result()
         finally:
             stopped.set()
+            with making:
+                pass  # Polars gives up at a failure without waiting for the frame in the making.
 
 
 def _write_npy(
