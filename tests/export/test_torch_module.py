@@ -76,6 +76,8 @@ def test_it_passes_gradients_and_is_traced_for_any_number_of_rows(estimator, X):
     assert torch.autograd.gradcheck(module.inverse, module(x), fast_mode=True)
     X = X.astype(np.float32)
     assert_scores(exported(module, X).module()(torch.from_numpy(X)).numpy(), estimator, X)
+    compiled = torch.compile(module, backend="eager", fullgraph=True)
+    assert_scores(compiled(torch.from_numpy(X)).numpy(), estimator, X)
 
 
 def test_an_exported_program_runs_without_this_package(tmp_path):

@@ -1,6 +1,9 @@
 """Tensors of each library, on the host's path and on the one that a GPU takes."""
 
+import os
 import pickle
+import subprocess
+import sys
 
 import array_api_strict as strict
 import jax
@@ -105,6 +108,8 @@ def test_results_come_back_in_the_same_library_and_place(tensor, X):
     assert (host(back).dtype, back.device) == (np.int8, x.device)
     assert np.abs(host(back) - expected.reconstruct(X)).max() < 0.501
     assert pca.transform(tensor(X[:0])).shape == (0, 4)
+    nothing = PCA(0).fit(X)
+    assert nothing.inverse_transform(nothing.transform(x)).device == x.device
     assert_array_equal(host(x), X)
 
 
@@ -179,6 +184,28 @@ def test_rounded_products_are_avoided_and_left_on(gpu, X, solver, precision):
     assert recorder.types("mm", "bmm") == {torch.float64}
     assert Z.dtype == torch.float32
     assert_white(Z.numpy(), 3)
+
+
+SHARDED = """
+import jax, numpy, pytest, sphering
+from sphering.model import Settings, fit
+
+X = numpy.random.default_rng(0).random((100, 3), "f")
+auto, explicit = (
+    jax.device_put(X, jax.NamedSharding(jax.make_mesh((2,), ("a",), (kind,)), jax.P("a")))
+    for kind in (jax.sharding.AxisType.Auto, jax.sharding.AxisType.Explicit)
+)
+with pytest.raises(TypeError, match="device_put.*AxisType.Auto"):
+    sphering.moments(explicit)
+for x in (auto, jax.device_put(explicit, jax.devices()[1])):
+    Z = fit(Settings("zca"), x).transform(x)
+    assert Z.devices() == x.devices() and sphering.whiteness(Z) < 1e-5
+"""
+
+
+def test_jax_with_several_devices():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)
 
 
 def test_jax_keeps_its_settings_and_its_types(monkeypatch):

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sphering import __version__
-from sphering.cli import applying, fitting, inspecting
+from sphering.cli import applying, exporting, fitting, inspecting
 from sphering.cli.failures import explain
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
@@ -21,6 +21,7 @@ app.command()(applying.transform)
 app.command()(applying.inverse)
 app.command()(inspecting.check)
 app.command()(inspecting.info)
+app.command()(exporting.export)
 
 
 def _show_version(asked: bool) -> None:

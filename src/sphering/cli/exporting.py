@@ -44,5 +44,6 @@ def export(
     given, result = (f"{name} ({' × '.join(['rows', *map(str, shape)])})" for name, shape in ends)
     summary = Summary()
     summary.add_columns(origin.features, {})
-    summary.add("Wrote", f"{output}: {given} to {result}, in {dtype}", output=str(output))
+    summary.add("Graph", f"{given} to {result}, in {dtype}")
+    summary.add_written(graph=output)
     summary.show(as_json)

@@ -151,10 +151,14 @@ class LowRankMap(Map):
     def n_outputs(self) -> int:
         return self.axes.shape[1 if self.keeps_shape else 0]
 
-    @cached_property
+    @property
     def is_scaled(self) -> bool:
         """Whether dividing by `scale` changes anything. A tensor's values are not looked at."""
-        return not isinstance(self.scale, np.ndarray) or bool((self.scale != 1).any())
+        return not isinstance(self.scale, np.ndarray) or self._has_scale
+
+    @cached_property
+    def _has_scale(self) -> bool:
+        return bool((self.scale != 1).any())
 
     def forward(self, centred: Array, out: Array | None = None) -> Array:
         rows = centred / self.scale if self.is_scaled else centred

@@ -4,20 +4,26 @@ Dense and low-rank maps are written that way. Block and convolution maps write i
 SciPy, which is quicker on the host; the forms here need neither.
 """
 
+import sys
 from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from sphering.core.local_maps import BlockMap, ConvMap
 from sphering.core.maps import REFINED_AMPLIFICATION, Map
 from sphering.core.precision import Array
 
 
+@dataclass(frozen=True, eq=False)
 class _Square(Map):
-    """Both directions from one product. The centre has shape (d,), and `out` is never passed."""
+    """Both directions from one product. The centre has shape (d,), and `out` is never passed.
+
+    `library` names the tensors' array API namespace; the module itself could not be pickled.
+    """
+
+    library: str = field(kw_only=True)
 
     @property
     def n_outputs(self) -> int:
@@ -28,14 +34,14 @@ class _Square(Map):
         """Return W, or its inverse if `back`, times each row."""
 
     def forward(self, centred: Array, out: Array | None = None) -> Array:
-        xp = array_namespace(centred)
+        xp = sys.modules[self.library]
         scores = self._times(xp, centred, False)
         if self.amplification > REFINED_AMPLIFICATION:
             scores = scores + self._times(xp, centred - self.inverse(scores), False)
         return scores
 
     def inverse(self, scores: Array, out: Array | None = None) -> Array:
-        return self._times(array_namespace(scores), scores, True)
+        return self._times(sys.modules[self.library], scores, True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +63,7 @@ class GatheredMap(_Square, BlockMap):
             if matrices.shape[0] == 1:
                 mixed = blocks @ matrices[0, ...].T
             else:
-                mixed = xp.moveaxis(xp.moveaxis(blocks, 0, 1) @ matrices.mT, 0, 1)
+                mixed = xp.moveaxis(xp.moveaxis(blocks, 0, 1) @ xp.matrix_transpose(matrices), 0, 1)
             parts.append(xp.reshape(mixed, (count, cells)))
             start += cells
         return xp.take(xp.concat(parts, axis=1), self.places, axis=1)
@@ -89,19 +95,19 @@ class FourierMap(_Square):
         return xp.reshape(xp.moveaxis(planes, 1, channel), (count, self.n_outputs))
 
 
-def for_tensors(map: Map) -> Map:
-    """Return `map` in a form whose `converted` copy runs on tensors."""
+def for_tensors(map: Map, xp: Any) -> Map:
+    """Return `map` in a form whose `converted` copy runs on the tensors of the namespace `xp`."""
     columns = (map.per_column(each) for each in (map.centre, map.remainder, map.spread))
     common: Any = (*columns, map.amplification, map.keeps_shape)
     if isinstance(map, BlockMap):
         partition = map.partition
         order = np.concatenate([partition.columns(each).ravel() for each in partition.regions])
         blocks: Any = (*common, partition, map.whitening, map.coloring)
-        return GatheredMap(*blocks, order=order, places=np.argsort(order))
+        return GatheredMap(*blocks, order=order, places=np.argsort(order), library=xp.__name__)
     if isinstance(map, ConvMap):
         responses = (_unfolded(map.response(back)) for back in (False, True))
         filters: Any = (*common, map.shape, map.channel, *responses)
-        return FourierMap(*filters)
+        return FourierMap(*filters, library=xp.__name__)
     return map
 
 

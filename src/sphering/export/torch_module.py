@@ -1,10 +1,12 @@
 """A fitted map as a PyTorch layer."""
 
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, Self
 
+import array_api_compat.torch
 import numpy as np
 import torch
 
@@ -27,7 +29,7 @@ class Sphering(torch.nn.Module):
     def __init__(self, sized: Sized, dtype: torch.dtype) -> None:
         super().__init__()
         self.sample_shape, self.score_shape = sized.sample_shape, sized.score_shape
-        map = for_tensors(sized.map)
+        map = for_tensors(sized.map, array_api_compat.torch)
         arrays = map.arrays() | _split_centre(map)
         for name, array in arrays.items():
             tensor = torch.from_numpy(np.array(array, order="C"))
@@ -73,7 +75,7 @@ class Sphering(torch.nn.Module):
         after: tuple[int, ...],
         step: Callable[[Map, Any], Any],
     ) -> torch.Tensor:
-        width, axes = int(np.prod(before)), len(before)
+        width, axes = math.prod(before), len(before)
         if tuple(given.shape[-axes:]) != before:
             if given.ndim != 2 or given.shape[1] != width:
                 raise ValueError(

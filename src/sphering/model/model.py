@@ -19,7 +19,7 @@ from sphering.model.fitted import Fitted, Sized
 from sphering.model.planner import Plan
 from sphering.model.settings import Settings
 from sphering.solvers import covariance
-from sphering.sources import as_source
+from sphering.sources import as_source, zero_column
 from sphering.sources.base import Source
 from sphering.sources.gaps import mended
 from sphering.sources.summary import Summary
@@ -149,7 +149,7 @@ class Model(Fitted):
             # Scores of no columns are the one input that may have none.
             axis = self.settings.sample_axis
             if np.ndim(Z) == 2 and not np.shape(Z)[1 - axis]:
-                return as_source(np.zeros((np.shape(Z)[axis], 1), np.asarray(Z).dtype))
+                return as_source(zero_column(Z, np.shape(Z)[axis]))
         source = as_source(Z, None, self.settings.sample_axis)
         given = source.layout
         if given.width != self.map.n_outputs:

@@ -75,6 +75,16 @@ def _open(data: Any, sample_axis: int) -> Source:
     return ArrayRows(array.swapaxes(0, 1) if sample_axis and array.ndim > 1 else array)
 
 
+def zero_column(like: Any, count: int) -> Any:
+    """Return zeros of shape (count, 1) in the type of `like`; on its device, if it is a tensor."""
+    if not is_tensor(like):
+        return np.zeros((count, 1), np.asarray(like).dtype)
+    from sphering.sources.devices import device_of
+
+    device = device_of(like)
+    return device.xp.zeros((count, 1), dtype=like.dtype, device=device.place)
+
+
 def _is_from(data: Any, module: str, *classes: str) -> bool:
     """Tell whether `data` is of one of a module's classes, without importing the module."""
     return isinstance(data, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))

@@ -137,7 +137,7 @@ class Stream(Partitioned):
         with progress.Work("Writing"):
             rows = self._visit(write)
         if out is None:
-            return (self.device.xp if self.device else np).concat(results)
+            return self.device.joined(results) if self.device else np.concatenate(results)
         if rows != out.shape[0]:
             raise ValueError(f"out has {out.shape[0]} rows. Pass one with the batches' {rows}.")
         return out

@@ -106,7 +106,8 @@ def _runs(xp: Any, block: Any) -> Any:
 
 def _cross(xp: Any, left: Any, right: Any) -> Any:
     """Return leftᵀ right in float64."""
-    return xp.sum(_runs(xp, left).mT @ _runs(xp, right), axis=0, dtype=xp.float64)
+    products = xp.matrix_transpose(_runs(xp, left)) @ _runs(xp, right)
+    return xp.sum(products, axis=0, dtype=xp.float64)
 
 
 def _column_sums(xp: Any, block: Any) -> Any:

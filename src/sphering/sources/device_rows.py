@@ -73,8 +73,7 @@ class DeviceRows(TensorRows):
         with device.exact(), np.errstate(all="ignore"), progress.Work("Writing"):
             results = self._results(operation, places)
             if out is None and (len(places) == 1 or not compat.is_writeable_array(self.tensor)):
-                parts = list(results)
-                return xp.reshape(xp.concat(parts) if parts[1:] else parts[0], shape)
+                return xp.reshape(device.joined(list(results)), shape)
             if out is None:
                 out = xp.empty(shape, dtype=getattr(xp, operation.dtype.name), device=device.place)
             elif is_tensor(out) and device.same_rows(out, self.tensor):
@@ -92,7 +91,7 @@ class DeviceRows(TensorRows):
         map = operation.whole_map if device.rounds_products() else operation.map
         copies = _copies.setdefault(map, {})
         if device not in copies:
-            copies[device] = for_tensors(map).converted(device.put)
+            copies[device] = for_tensors(map, xp).converted(device.put)
         moved, sums = operation.on(copies[device], xp), []
         with progress.one_pass(len(places)) as advance:
             for place in places:
@@ -175,8 +174,7 @@ class Pile:
         if not parts:
             return
         device = parts[0].device
-        with device.exact():
-            joined = DeviceRows(device.xp.concat([part.tensor for part in parts]), device)
+        joined = DeviceRows(device.joined([part.tensor for part in parts]), device)
         joined.layout = parts[0].layout
         if weights := [part.weights for part in parts if part.weights is not None]:
             joined.weights = np.concatenate(weights)

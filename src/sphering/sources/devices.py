@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import array_api_compat as compat
@@ -89,6 +90,11 @@ class Device:
         """Return `tensor` in a NumPy type's counterpart; itself if it has that type."""
         return self.xp.astype(tensor, getattr(self.xp, dtype.name), copy=False)
 
+    def joined(self, tensors: list[Any]) -> Any:
+        """Return the rows of all these tensors as one."""
+        with self.exact():
+            return self.xp.concat(tensors) if tensors[1:] else tensors[0]
+
     def layout(self, tensor: Any) -> Layout:
         """Describe the samples. Floats that NumPy lacks are read as float32, at their own grain."""
         shape, name = tuple(tensor.shape), type_name(tensor.dtype)
@@ -156,6 +162,8 @@ class Torch(Device):
         # Each of PyTorch's older and broader switches shows in it.
         import torch
 
+        if not hasattr(torch.backends, "fp32_precision"):  # Before PyTorch 2.9.
+            return torch.get_float32_matmul_precision() != "highest"
         backend: Any = torch.backends.cuda if self.place.type == "cuda" else torch.backends.mkldnn
         return backend.matmul.fp32_precision not in ("none", "ieee")
 
@@ -180,7 +188,7 @@ class CuPy(Device):
 
     def exact(self) -> AbstractContextManager[Any]:
         # CuPy computes on the current device. One Device object cannot be entered by two threads.
-        return self.xp.cuda.Device(self.place.id)
+        return type(self.place)(self.place.id)
 
     def rounds_products(self) -> bool:
         return int(os.environ.get("CUPY_TF32", "0")) > 0
@@ -189,7 +197,7 @@ class CuPy(Device):
         return tensor[:1].flags.c_contiguous
 
     def may_overlap(self, a: Any, b: Any) -> bool:
-        return self.xp.may_share_memory(a, b)
+        return import_module("cupy").may_share_memory(a, b)
 
     def same_rows(self, a: Any, b: Any) -> bool:
         return (a.data.ptr, a.strides[0]) == (b.data.ptr, b.strides[0])
@@ -204,6 +212,16 @@ class Jax(Device):
 
     def get(self, tensor: Any) -> Array:
         return np.asarray(tensor)
+
+    def plain(self, tensor: Any) -> Any:
+        import jax
+
+        if self.place is None and any(jax.typeof(tensor).sharding.spec):
+            raise TypeError(
+                "X is sharded over a mesh with explicit axes, so its rows cannot be sliced. Pass "
+                "jax.device_put(X, jax.devices()[0]), or make the mesh with AxisType.Auto."
+            )
+        return tensor
 
     @contextmanager
     def exact(self) -> Iterator[None]:

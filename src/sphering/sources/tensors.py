@@ -114,5 +114,6 @@ def _apply_on_host(
     else:
         results = apply(operation, None)
         check_out(out, results.shape)
-        out[...] = device.adopt(results.reshape(tuple(out.shape)))
+        with device.exact():
+            out[...] = device.adopt(results.reshape(tuple(out.shape)))
     return out
