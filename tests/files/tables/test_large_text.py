@@ -99,7 +99,10 @@ def test_line_breaks_in_labels_across_blocks(read, small_blocks):
 def test_very_wide_table(read):
     values = np.random.default_rng(0).integers(2, 1000, (4, 30_000)) / 8
     header = [f"g{j}" for j in range(values.shape[1])]
-    assert_array_equal(read(text(values.astype(str), header=header)).values, values)
+    rows = [[name, *row] for name, row in zip("abcd", values.astype(str), strict=True)]
+    table = read(text(rows, header=["name", *header]))
+    assert (table.n_batches, table.carried) == (1, {"name": list("abcd")})
+    assert_array_equal(table.values, values)
 
 
 def test_standard_input_can_be_read_again(monkeypatch, small_blocks):

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from sphering.core.precision import DOUBLE
@@ -16,6 +17,8 @@ from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.rows import Rows
 from sphering.files.tables.survey import Survey
 from sphering.files.tables.table import Batch, Table, complete_rows
+
+_FEWEST_ROWS = 256
 
 
 def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) -> Table:
@@ -56,8 +59,8 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
             raise TableError("The file changed while it was being read. Try again.")
 
     # Popping frees each block's text as soon as its batch is made.
-    held = None if kept is None else [convert(kept.pop(0)) for _ in range(len(kept))]
-    batches = read_again if held is None else held.__iter__
+    held = None if kept is None else [*_joined(convert(kept.pop(0)) for _ in range(len(kept)))]
+    batches = (lambda: _joined(read_again())) if held is None else held.__iter__
     gaps = survey.counts[: Kind.TEXT, features].sum(axis=0)
     return Table(
         form=grid.form(),
@@ -74,6 +77,24 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
         batches=batches,
         whole=None if held is None else cache(lambda: np.concatenate([b.values for b in held])),
     )
+
+
+def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Join the batches of a wide table, whose few rows would not repay the cost of each column."""
+    for first in batches:
+        run, rows = [first], len(first.values)
+        most = min(_FEWEST_ROWS, 4 * limits.BLOCK_BYTES // first.values[0].nbytes)
+        while rows < most and (following := next(batches, None)) is not None:
+            run.append(following)
+            rows += len(following.values)
+        if len(run) == 1:
+            yield first
+            continue
+        yield Batch(
+            np.concatenate([batch.values for batch in run]),
+            [pl.concat(parts) for parts in zip(*(batch.labels for batch in run), strict=True)],
+            np.concatenate([batch.complete for batch in run]),
+        )
 
 
 def _size(cells: Cells) -> int:
