@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dask,faiss,numba,onnx,torch
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench pictures
 
 demo: DEMO := build/demo
 demo: .venv/.base
@@ -27,6 +27,9 @@ lint: .venv/.test
 # `make bench ROWS="1 9"` runs some rows alone.
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ROWS)
+
+pictures: .venv/.test
+	$(BIN)/python docs/images/draw.py
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -85,9 +85,9 @@ def plots():
     for shape in ((1_000_000, 50), (5000, 1000)):
         X = synthetic(*shape)
         pca, times = sphering.PCA(10).fit(X), {}
-        jobs = {name: (pca,) for name in ("scree", "loss", "correlation_circle", "loadings")}
-        jobs |= {name: (pca, X) for name in ("scores", "biplot", "outliers")}
-        jobs |= {name: (X,) for name in ("cloud", "correlation")}
+        jobs = dict.fromkeys(("scree", "loss", "correlation_circle", "loadings"), (pca,))
+        jobs |= dict.fromkeys(("scores", "biplot", "outliers"), (pca, X))
+        jobs |= dict.fromkeys(("cloud", "correlation"), (X,))
         for name, arguments in jobs.items():
 
             def draw(name=name, arguments=arguments):

@@ -109,10 +109,11 @@ def test_the_fit_is_that_of_plain_regularised_iterative_pca(scale):
     np.testing.assert_allclose(found, sphering.PCA(k, scale=scale).fit_transform(filled), atol=1e-4)
 
 
-def test_a_new_row_gets_its_conditional_mean():
-    pca = sphering.PCA(4).fit(correlated(200, 9))
+@pytest.mark.parametrize(("k", "width"), [(0, 3), (4, 9), (12, 24)])
+def test_a_new_row_gets_its_conditional_mean(k, width):
+    pca = sphering.PCA(k).fit(correlated(200, width))
     imputer, C = Imputer.of(pca.model_.spectrum, pca.noise_variance_), pca.get_covariance()
-    X = holed(correlated(60, 9, seed=1), 0.5)
+    X = holed(correlated(60, width, seed=1), 0.5)
     X[0] = np.nan
     for row, filled in zip(X, imputer.filled(X), strict=True):
         has = ~np.isnan(row)
@@ -199,7 +200,7 @@ def test_imputing_needs_rows_that_can_be_read_again():
 
 @pytest.mark.parametrize("missing", ["drop", "impute"])
 def test_the_rows_are_never_copied_whole(missing):
-    X = holed(low_rank(100_000, 40), 0.002)
+    X = holed(low_rank(400_000, 40), 0.002)
     tracemalloc.start()
     sphering.PCA(3, missing=missing).fit(X)
     peak = tracemalloc.get_traced_memory()[1]

@@ -13,13 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from sphering.core import threads
-from sphering.core.precision import DOUBLE, Array
+from sphering.core.operations import combine
+from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
 
 # Axes are orthonormal to 1e-11, so this much shrinking keeps I − F_m F_mᵀ positive definite.
 _LEAST_SHRINKING = 1e-10
 
 _GATHERED_CELLS = 2**18
+
+# Up to this rank, LAPACK's call for each row takes longer than the arithmetic in it.
+_SMALL_RANK = 10
 
 
 class Imputer(NamedTuple):
@@ -42,7 +46,7 @@ class Imputer(NamedTuple):
         gaps = np.isnan(block)
         if not gaps.any():
             return block
-        return np.where(gaps, self.expected(self.latent(block)), block)
+        return np.where(gaps, self.expected(self.latent(block, gaps)), block)
 
     def expected(self, latent: Array, columns: slice = slice(None)) -> Array:
         """Return these columns of t F, in the original units."""
@@ -50,21 +54,45 @@ class Imputer(NamedTuple):
         cells += self.centre[columns]
         return cells
 
-    def latent(self, block: Array) -> Array:
-        """Return t for each row, of shape (n, r)."""
-        gaps, rank = np.isnan(block), len(self.factors)
-        rows = np.subtract(block, self.centre, dtype=DOUBLE)
-        np.copyto(rows, 0, where=gaps)
-        latent = rows @ (self.factors / self.scale).T
+    def latent(self, block: Array, gaps: Array) -> Array:
+        """Return t for each row, of shape (n, r); `gaps` says which cells are missing."""
+        rank, width = self.factors.shape
+        rows = np.where(gaps, self.centre, block)
+        latent = combine(np.subtract, rows, self.centre, rows) @ (self.factors / self.scale).T
+        if rank <= _SMALL_RANK and rank**2 * width <= _GATHERED_CELLS:
+            np.copyto(rows, gaps)
+            return _eliminated(self.factors, rows, latent)
         counts, columns = np.count_nonzero(gaps, axis=1), np.ascontiguousarray(self.factors.T)
         # Rows with equally many gaps make one stack of systems.
-        for count in np.unique(counts[counts > 0]) if rank else ():
+        for count in np.unique(counts[counts > 0]):
             alike = np.flatnonzero(counts == count)
             for part in threads.spans(len(alike), max(1, _GATHERED_CELLS // (count * rank))):
                 chosen = alike[part]
-                places = np.flatnonzero(gaps[chosen]).reshape(-1, count) % len(columns)
+                places = np.flatnonzero(gaps[chosen]).reshape(-1, count) % width
                 latent[chosen] = _solved(columns[places], latent[chosen, :, None])[..., 0]
         return latent
+
+
+def _eliminated(factors: Array, gaps: Array, start: Array) -> Array:
+    """Solve every row's system together, each step of Gauss's elimination an array operation.
+
+    `gaps` has 1 for a missing cell and 0 for others. The systems are positive definite, so they
+    need no pivots.
+    """
+    rank, width = factors.shape
+    pairs = (factors[:, None] * factors).reshape(rank * rank, width)
+    systems = (-pairs @ gaps.T).reshape(rank, rank, len(gaps))
+    systems[range(rank), range(rank)] += 1
+    found = start.T.copy()
+    for i in range(rank):
+        for j in range(i + 1, rank):
+            ratio = systems[i, j] / systems[i, i]
+            systems[j, j:] -= ratio * systems[i, j:]
+            found[j] -= ratio * found[i]
+    for i in reversed(range(rank)):
+        found[i] /= systems[i, i]
+        found[:i] -= systems[:i, i] * found[i]
+    return found.T
 
 
 def _solved(missing: Array, start: Array) -> Array:

@@ -112,7 +112,11 @@ class _FilledRows(_MendedRows):
     @cached_property
     def _latent(self) -> Array:
         """A block of columns does not hold what its gaps depend on, so wide data needs this."""
-        return np.concatenate(summed(lambda block: [self.imputer.latent(block.values)], self.given))
+
+        def latent(block: Block) -> list[Array]:
+            return [self.imputer.latent(block.values, np.isnan(block.values))]
+
+        return np.concatenate(summed(latent, self.given))
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         values = self.given.read(rows, columns)

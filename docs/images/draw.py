@@ -1,0 +1,21 @@
+"""Run the pages that draw the pictures in this folder, and keep those that they show."""
+
+import contextlib
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import matplotlib
+
+matplotlib.use("agg")
+matplotlib.rcParams["savefig.dpi"] = 130
+
+IMAGES = Path(__file__).resolve().parent
+
+for page in [IMAGES.parent / "plots.md", *IMAGES.parent.glob("tutorial-*.md")]:
+    text = page.read_text("utf-8")
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        exec("\n".join(re.findall(r"^```python\n(.*?)^```$", text, re.M | re.S)), {})
+        for name in re.findall(r"\]\(images/([^)]+)\)", text):
+            shutil.copy(name, IMAGES)
