@@ -47,6 +47,12 @@ def test_whiten_equals_the_library(cli, iris, method):
     assert facts["whiteness"] < 1e-9
 
 
+def test_constant_table_explains_nothing(cli):
+    Path("flat.csv").write_text("a,b\n7,7\n7,7\n7,7\n")
+    facts = cli("pca flat.csv --json").facts
+    assert (facts["rank"], facts["variance_kept"]) == (0, 0)
+
+
 def test_whiteness_is_measured(cli, iris):
     facts = cli("whiten iris.csv --epsilon 0.1 -o white.csv --json").facts
     least = np.linalg.eigvalsh(np.cov(numbers("white.csv").T)).min()

@@ -87,7 +87,7 @@ class Summary:
             scale=units.standardised,
             whiten=bool(settings.exponent),
         )
-        share = 1 - spectrum.residual / (spectrum.total or 1)
+        share = (spectrum.total - spectrum.residual) / (spectrum.total or 1)
         rank = f" of rank {spectrum.rank:,}" if spectrum.rank < kept else ""
         words = f"{_count(kept, 'component')}{rank}, with {share:.2%} of the variance"
         self.add("Kept", words, variance_kept=share)
