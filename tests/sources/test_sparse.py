@@ -284,3 +284,21 @@ def test_the_gram_matrix_comes_from_the_entries(blocked, engine, form, settings)
     for given in (None, weights):
         pca = sphering.PCA(20, svd_solver="gram", **settings).fit(FORMS[form](X), None, given)
         assert_same_fit(pca, sphering.PCA(20, **settings).fit(X, None, given))
+
+
+@pytest.mark.parametrize("tied", [3, 5, 20])
+def test_narrow_blocks_find_every_tied_variance(tied):
+    sizes = np.array([30] * tied + [*np.random.default_rng(0).integers(2, 25, 300)])
+    X = np.eye(len(sizes))[np.arange(len(sizes)).repeat(sizes)]
+    pca = sphering.PCA(tied + 3, svd_solver="arpack").fit(sparse.csr_array(X))
+    assert_allclose(pca.explained_variance_, variances(X)[: tied + 3], rtol=1e-9)
+
+
+@pytest.mark.parametrize("form", ["untidy csr", "csc 64"])
+@pytest.mark.parametrize("settings", [{}, {"scale": True}, {"center": False}])
+def test_lanczos_on_the_side_of_the_rows(blocked, engine, form, settings):
+    X, weights = counts(150, 900).astype(float), np.random.default_rng(1).integers(0, 3, 150)
+    X[:, 5] += 1e9 * settings.get("center", True)
+    for given in (None, weights):
+        pca = sphering.PCA(6, svd_solver="arpack", **settings).fit(FORMS[form](X), None, given)
+        assert_same_fit(pca, sphering.PCA(6, **settings).fit(X, None, given))

@@ -71,7 +71,8 @@ class Units(NamedTuple):
     @property
     def total(self) -> float:
         """The total variance of y."""
-        return float(self.column_variances @ self.live)
+        # A long dot product would wake BLAS's threads, which then spin through the next pass.
+        return float((self.column_variances * self.live).sum())
 
 
 def measure(moments: Moments, *, center: bool, ddof: float, standardise: bool) -> Units:

@@ -132,12 +132,18 @@ def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route
     offers["randomized"] = Route(math.inf, Plan("randomized", "", passes, size))
     # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
     passes = math.ceil((7 if single else 9) + (2.6 if single else 3) * count / lanczos.WIDTH)
-    basis = min(d, lanczos.basis_size(count))
+    block = lanczos.block_width(source)
+    basis = min(d, lanczos.basis_size(count, block))
     rate = _THIN_FLOP * (0.5 if single else 1)
     step = _STEP + n * (
         sparse.product if sparse else d * (4 * lanczos.WIDTH * rate + source.read_cost)
     )
-    step += 6 * lanczos.WIDTH * d * basis * _THIN_FLOP + _eigen(basis // 2, None)
+    length = n if lanczos.goes_by_rows(source) else d
+    step += lanczos.WIDTH * (4 * length * basis * _THIN_FLOP + 16 * d * _CELL * bool(sparse))
+    step += _eigen(basis // 2, None)
+    # A quarter of the block takes twice the passes, each half as long.
+    narrowing = math.sqrt(lanczos.WIDTH / block)
+    passes, step = math.ceil(passes * narrowing), step / narrowing
     reason = f"{count:,} components are few for {d:,} columns"
     size = _BLOCKS + 8 * (d * (basis + 4 * count + 8 * lanczos.WIDTH) + 4 * basis**2)
     seconds = (n * sparse.diagonal if sparse else read) + passes * step

@@ -67,7 +67,7 @@ def solve(source: Source, request: Request) -> Solution:
 
 def _suits_single(columns: Columns, request: Request) -> bool:
     units, count = columns.units, request.components
-    if not count or columns.source.device is not None:
+    if not count or columns.source.device is not None or columns.source.sparsity:
         return False
     large = columns.height**2 * len(units.live) > _SINGLE_WORK
     in_range = 1 / _SINGLE_RANGE < units.total**0.5 < _SINGLE_RANGE

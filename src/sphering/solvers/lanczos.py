@@ -7,15 +7,18 @@ near its largest; the next run works in what is orthogonal to them.
 
 import numpy as np
 
-from sphering.core.linalg import eigen, extend_basis
+from sphering.core.linalg import eigen, extend_basis, orthonormalise
 from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
 from sphering.core.spectrum import rank_within
-from sphering.solvers.operator import Covariance, solve_with
+from sphering.solvers.operator import Covariance, Gram, solve_with
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
 
 # Wider blocks use the processor better, and narrower ones converge in fewer products.
 WIDTH = 16
+
+# The widths that were quickest where a pass takes up to so many seconds for each column.
+_NARROW = ((6e-7, 4), (1.5e-6, 8))
 
 # A residual r puts the variance within r, and in practice r²/gap, of the truth.
 _RESIDUAL_SHARE = 0.1
@@ -43,6 +46,20 @@ def solve(source: Source, request: Request) -> Solution:
     return solve_with(_leading, source, request)
 
 
+def block_width(source: Source) -> int:
+    """Return how many vectors to multiply at once: few, if the basis costs more than a pass."""
+    if source.sparsity is None or source.n_rows is None:
+        return WIDTH
+    seconds = source.sparsity.product * source.n_rows / source.layout.width
+    return next((width for most, width in _NARROW if seconds < most), WIDTH)
+
+
+def goes_by_rows(source: Source) -> bool:
+    """Tell whether the basis is better built of short vectors, with an entry for each row."""
+    two_sided = source.sparsity is not None and source.sparsity.two_sided
+    return two_sided and source.n_rows is not None and 2 * source.n_rows < source.layout.width
+
+
 def basis_size(count: int, width: int = WIDTH) -> int:
     """Return the most vectors that a run holds before it restarts from its best ones."""
     return 3 * count + 16 * width
@@ -56,7 +73,11 @@ def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Arra
         tolerance = min(tolerance, max(request.tol, rounding))
     limit = request.most_passes or _MOST_PASSES + covariance.passes + count
     variances, locked = np.empty(0), np.empty((0, covariance.size))
-    real, width = 0, WIDTH
+    real, width = 0, block_width(covariance.source)
+    if goes_by_rows(covariance.source) and (
+        found := _by_rows(covariance, count, width, tolerance, limit)
+    ):
+        return found
     while real < count and len(locked) < min(covariance.size, 2 * count + WIDTH):
         values, axes = _run(covariance, locked, count - real, width, tolerance, limit)
         if not len(values):
@@ -77,6 +98,25 @@ def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Arra
             axes = extend_basis(images, locked, covariance.random)
         locked = np.vstack([locked, axes])
     return covariance.rayleigh_ritz(locked) if len(locked) else (np.empty(0), locked)
+
+
+def _by_rows(
+    covariance: Covariance, count: int, width: int, tolerance: float, limit: int
+) -> tuple[Array, Array] | None:
+    """Make one run on the Gram matrix. Return None if ties, noise or range call for more."""
+    gram = Gram(covariance)
+    try:
+        values, left = _run(gram, np.empty((0, gram.size)), count, width, tolerance, limit)
+        if len(values) < count or values[0] > _RANGE[False] * values[-1]:
+            return None
+        tie = covariance.units.layout.grain.tolerance * _RESIDUAL_SHARE
+        if values[-1] <= covariance.noise.max() ** 2 or _hides_ties(values, width, tie):
+            return None
+        axes = gram.axes(left) / np.sqrt(values)[:, None]
+        orthonormalise(axes, 0)
+        return values, axes
+    finally:
+        covariance.passes = gram.passes
 
 
 def _run(
@@ -106,22 +146,26 @@ def _run(
         image -= overlap @ known
         projected[start:size, :size] = overlap[:, len(locked) :]
         projected[start:size, recent:size] += near
-        values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
-        if values[0] <= 100 * floor and (steps > 2 or size == room):
-            return values[:0], basis[:0]
-        wanted = min(count, int((values > max(values[0] / _RANGE[covariance.precise], 0)).sum()))
-        # The residual of a Ritz vector is its last block's share of what the image left over.
-        last, squares = mixes[:wanted, start:], image @ image.T
-        residuals = np.sqrt(np.abs(np.vecdot(last @ squares, last)))
-        bounds = np.maximum(tolerance * values[:wanted], floor)
-        # If the basis holds no more than was wanted, a larger block may yet find more.
-        if size == room or (steps > 1 and wanted < size and (residuals <= bounds).all()):
-            return values[:wanted], mixes[:wanted] @ basis[:size]
+        squares, is_full = image @ image.T, min(room, size + width) > capacity
+        # Narrow blocks mean cheap passes, which a test after each would outweigh.
+        if is_full or size == room or not steps % max(1, WIDTH // width):
+            values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
+            if values[0] <= 100 * floor and (steps > 2 or size == room):
+                return values[:0], basis[:0]
+            in_range = values > max(values[0] / _RANGE[covariance.precise], 0)
+            wanted = min(count, int(in_range.sum()))
+            # The residual of a Ritz vector is its last block's share of what the image left over.
+            last = mixes[:wanted, start:]
+            residuals = np.sqrt(np.abs(np.vecdot(last @ squares, last)))
+            bounds = np.maximum(tolerance * values[:wanted], floor)
+            # If the basis holds no more than was wanted, a larger block may yet find more.
+            if size == room or (steps > 1 and wanted < size and (residuals <= bounds).all()):
+                return values[:wanted], mixes[:wanted] @ basis[:size]
         least, most = np.linalg.eigvalsh(squares)[[0, -1]]
         clear = least > max(_EVEN_BLOCK * most, np.vdot(overlap, overlap))
         block = extend_basis(image[: room - size], known[:0] if clear else known, covariance.random)
         recent = start
-        if size + len(block) > capacity:
+        if is_full:
             kept = (count + capacity) // 2 - width
             basis[:kept] = mixes[:kept] @ basis[:size]
             projected[:kept, :kept], size, recent = np.diag(values[:kept]), kept, 0

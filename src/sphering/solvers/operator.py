@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core import threads
+from sphering.core import progress, threads
 from sphering.core.linalg import extend_basis, graded_svd, root
 from sphering.core.precision import SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
@@ -82,6 +82,36 @@ class Covariance:
         self.passes += 1
         product = self.source.product(units, axes / units.scale, precise=precise, back=back)
         return product / (units.divisor * units.total)
+
+
+class Gram(Covariance):
+    """Y Yᵀ of wide sparse rows: the same variances, from vectors with an entry for each row."""
+
+    def __init__(self, covariance: Covariance) -> None:
+        from sphering.sources.sparse import SparseRows
+        from sphering.sources.sparse_columns import SparseSides
+
+        self.__dict__.update(covariance.__dict__)
+        assert isinstance(self.source, SparseRows)
+        self.size, self.precise = self.source.n_rows, True
+        self.diagonal = np.full(self.size, 1 / self.size)
+        self._sides = SparseSides(self.source, self.units)
+        length = np.sqrt(self.units.divisor * self.units.total)
+        self._factors = (self.units.live / self.units.scale / length)[:, None]
+
+    def times(self, vectors: Array) -> Array:
+        return self._sides.right(self._back(vectors) * self._factors).T
+
+    def axes(self, vectors: Array) -> Array:
+        """Return the axes, each times its spread, that belong to these eigenvectors."""
+        return self._back(vectors)[self.units.live].T
+
+    def _back(self, vectors: Array) -> Array:
+        self.passes += 1
+        with progress.one_pass(1) as advance:
+            images = self._sides.left(vectors.T)
+            advance(1)
+        return np.multiply(images, self._factors, out=images)
 
 
 def solve_with(

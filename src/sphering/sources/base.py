@@ -34,13 +34,15 @@ class Triangle:
 class Sparsity(NamedTuple):
     """The seconds that a sparse row adds to each kind of pass; infinite where dense is quicker.
 
-    `diagonal` is that of the moments, and `product` is with 16 vectors.
+    `diagonal` is that of the moments, and `product` is with 16 vectors. `two_sided` tells whether
+    the rows can be multiplied from the left as cheaply.
     """
 
     moments: float
     gram: float
     diagonal: float
     product: float
+    two_sided: bool
 
 
 class Source(ABC):

@@ -95,7 +95,8 @@ class SparseRows(Rows):
         gram = filled * (self.density * self.n_rows * _PAIR[compiled] + 3 * _SCAN)
         if self.density > 2 * self.full_share:
             moments = gram = np.inf
-        return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product)
+        two_sided = self._adds_up and self.entries.format != "coo"
+        return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product, two_sided)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         entries = self.entries if rows == ALL else self.entries.rows(rows)

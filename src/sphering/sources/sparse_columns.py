@@ -1,4 +1,4 @@
-"""Wide sparse data: the Gram solver's products, from the entries."""
+"""Wide sparse data: the Gram matrix, and products with it, from the entries."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -8,11 +8,39 @@ import numpy as np
 
 from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
+from sphering.core.units import Units
 from sphering.sources.columns import Columns
 from sphering.sources.rows import OWN_SUMS_WIDTH
 from sphering.sources.sparse import SparseRows
+from sphering.sources.sparse_centring import Centred, full_columns
 from sphering.sources.sparse_products import Thin, lower_square, mirrored
 from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries
+
+
+class SparseSides:
+    """The products of Y, as `Source` defines it, from either side. Vectors are columns."""
+
+    def __init__(self, source: SparseRows, units: Units) -> None:
+        self._entries, self._kernels, self._units = source.entries, source.kernels, units
+        self._roots = 1.0 if source.weights is None else np.sqrt(source.weights)[:, None]
+        self._full = full_columns(units.centre * units.live, units.spread)
+
+    def right(self, vectors: Array) -> Array:
+        """Return Y `vectors`."""
+        return self._centred(vectors).scores(self._entries, self._kernels) * self._roots
+
+    def left(self, vectors: Array) -> Array:
+        """Return Yᵀ `vectors`."""
+        centred, weighted = (
+            self._centred(np.empty((self._entries.shape[1], 0))),
+            vectors * self._roots,
+        )
+        total = centred.left_over[:, None].dot(-weighted.sum(axis=0, keepdims=True))
+        centred.add_back(self._entries, weighted, self._kernels, [], total)
+        return total
+
+    def _centred(self, vectors: Array) -> Centred:
+        return Centred(vectors.T, self._units.centre, self._units.remainder, self._full, DOUBLE)
 
 
 class SparseColumns(Columns):
