@@ -257,7 +257,7 @@ def mle():
     return Contest(lambda: sphering.PCA("mle").fit(X), lambda: decomposition.PCA("mle").fit(X))
 
 
-@path("randomized", "fit 20,000 × 2,000, k = 30, both randomized")
+@path("projection", "fit 20,000 × 2,000, k = 30, both randomized")
 def randomized():
     X = synthetic(20_000, 2000)
     return fits(X, 30, svd_solver="randomized")

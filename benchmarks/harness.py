@@ -56,6 +56,7 @@ def case(name, work, target=None, group="table"):
     """Register a function as a case. `make bench` runs the group "table"."""
 
     def register(make):
+        assert name not in CASES, f"two cases are named {name}"
         CASES[name] = Case(name, work, target, group, make)
         return make
 

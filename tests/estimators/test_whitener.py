@@ -33,6 +33,13 @@ def test_the_defining_formulas():
     assert not np.triu(sphering.Whitener("cholesky").fit(X).whitening_, 1).any()
 
 
+def test_a_large_cholesky_skips_only_zeros():
+    data = correlated(1500, 300)
+    whitener = sphering.Whitener("cholesky").fit(data)
+    expected = (data - whitener.mean_) @ whitener.whitening_.T
+    assert_allclose(whitener.transform(data, out=data), expected, atol=1e-11)
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "settings", [{}, {"epsilon": 0.1}, {"shrinkage": 0.3, "relative_epsilon": 0.01}, {"power": 0.5}]

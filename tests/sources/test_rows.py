@@ -59,6 +59,23 @@ def test_each_column_of_a_frame_keeps_its_own_rounding():
     assert sphering.PCA().fit(frame).rank_ == 2
 
 
+@pytest.mark.parametrize("gap", [False, True])
+def test_large_frames_with_columns_of_their_own(gap):
+    X = np.tile(BASE, (30, 1))
+    tables = [mixed_frame(X).astype({3: "Int64"}), pl.DataFrame(X * 1.0)]
+    for table in tables:
+        if gap:
+            table = table.shift(-1)
+            with pytest.raises(ValueError, match="row 29999"):
+                sphering.PCA().fit(table)
+        else:
+            assert_allclose(
+                sphering.PCA().fit_transform(table),
+                sphering.PCA().fit_transform(X * 1.0),
+                atol=1e-7,
+            )
+
+
 def test_columns_of_every_numeric_kind():
     numbers = BASE[:, :5].astype(int)
     frame = pd.DataFrame(numbers).astype({0: "Int64", 1: "Float32", 2: object, 3: "int64[pyarrow]"})

@@ -12,14 +12,17 @@ from sphering.core.units import Units
 SIMILAR_UNITS = 1e4
 
 
-def from_factor(factor: Array, units: Units, tolerance: float, count: int) -> Spectrum:
+def from_factor(
+    factor: Array, units: Units, tolerance: float, count: int, rank: int | None = None
+) -> Spectrum:
     """Decompose the square `factor`, which has a column for each live column of the data.
 
-    The rank is the number of singular values of F / ν above 1. Null axes are marked only after
-    the decomposition: noise in a large column can exceed real variance in a small one.
+    The rank, unless it is known, is the number of singular values of F / ν above 1. Null axes are
+    marked only afterwards: noise in a large column can exceed real variance in a small one.
     """
     noise = units.noise[units.live]
-    rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())
+    if rank is None:
+        rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())
     sizes = np.sqrt(units.column_variances[units.live])
     plain = sizes.max() <= SIMILAR_UNITS * sizes.min()
     if plain:

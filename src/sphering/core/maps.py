@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sphering.core import threads
 from sphering.core.precision import SINGLE, SINGLE_ROUNDOFF, Array
 
 # Products lose as many digits as the map amplifies. Up to this gain float32 keeps five, so a
@@ -20,6 +21,9 @@ _SINGLE_RANGE = 2.0**60
 # A dense map past this gain smears the rounding of its weak directions over the strong ones,
 # where the inverse would magnify it beyond 1e-12. One step of refinement takes that out.
 REFINED_AMPLIFICATION = 4096
+
+# Narrower products than this run below BLAS's full speed.
+_PANEL = 128
 
 
 def times(left: Array, right: Array, out: Array | None) -> Array:
@@ -65,6 +69,11 @@ class Map(ABC):
     @property
     def rows_at_once(self) -> int | None:
         """How many rows a block should have, if the map knows better than the source."""
+        return None
+
+    @property
+    def bias(self) -> Array | None:
+        """forward(centre), if z = forward(x) − bias is as accurate as centring first; else None."""
         return None
 
     def per_column(self, values: Array) -> Array:
@@ -122,8 +131,32 @@ class DenseMap(Map):
     def n_outputs(self) -> int:
         return self.whitening.shape[0]
 
+    @cached_property
+    def bias(self) -> Array | None:
+        # A mean left in the rows magnifies rounding just as the map's own cancellation does.
+        growth = self.amplification * (1 + np.abs(self.centre / self.spread).max())
+        if self.keeps_shape or growth > _SINGLE_AMPLIFICATION:
+            return None
+        return self.whitening @ self.centre + self.whitening @ self.remainder
+
+    @cached_property
+    def _panels(self) -> list[slice]:
+        """Bands of rows of a large triangular W, whose products skip the zeros; else none."""
+        W = self.whitening
+        if not (self.keeps_shape and isinstance(W, np.ndarray) and len(W) >= 2 * _PANEL):
+            return []
+        is_lower = not (W[0, 1:].any() or np.triu(W, 1).any())
+        return threads.spans(len(W), max(_PANEL, len(W) // 8)) if is_lower else []
+
     def forward(self, centred: Array, out: Array | None = None) -> Array:
-        scores = times(centred, self.whitening.T, out)
+        if out is not None and self._panels:
+            scores = out
+            for band in self._panels:
+                np.matmul(
+                    centred[:, : band.stop], self.whitening[band, : band.stop].T, out[:, band]
+                )
+        else:
+            scores = times(centred, self.whitening.T, out)
         if self.amplification > REFINED_AMPLIFICATION and self.keeps_shape:
             scores += (centred - self.inverse(scores)) @ self.whitening.T
         return scores

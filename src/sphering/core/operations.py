@@ -33,7 +33,7 @@ def combine(operation: np.ufunc, block: Array, row: Array, out: Array | None = N
         np.copyto(out, block, casting="same_kind")
         block = out
     whole = 0
-    if width < _SHORT_ROW and block.flags.c_contiguous and out.flags.c_contiguous:
+    if 0 < width < _SHORT_ROW and block.flags.c_contiguous and out.flags.c_contiguous:
         whole, joined = count - count % _JOINED_ROWS, (-1, width * _JOINED_ROWS)
         long_row = row[None].repeat(_JOINED_ROWS, axis=0).ravel()
         operation(block[:whole].reshape(joined), long_row, out=out[:whole].reshape(joined))
@@ -125,6 +125,10 @@ class Transform(Operation):
     portable = True
 
     def compute(self, block: Array, out: Array | None) -> Array:
+        in_place = isinstance(block, np.ndarray) and block.dtype == self.working
+        if in_place and block.itemsize in block.strides and (bias := self.map.bias) is not None:
+            scores = self.map.forward(block, out)
+            return combine(np.subtract, scores, bias, scores)
         return self.map.forward(self.centred(block), out)
 
 

@@ -5,6 +5,8 @@ correlation is still accurate, so it is factored instead. Near-collinear columns
 and take a second pass.
 """
 
+from functools import partial
+
 import numpy as np
 
 from sphering.core.factor import from_factor
@@ -58,24 +60,26 @@ def _decompose(source: Source, moments: Moments, request: Request, passes: int) 
     tolerance = units.layout.grain.tolerance
     if units.rows * matrix.size < _SMALL_JOB and not coarse:
         tolerance *= _SMALL_JOB_TOLERANCE / 1e-6
-    spectrum = _plain(source, matrix, units, request, moments.roundoff, tolerance, can_redo)
-    if spectrum is not None:
-        return Solution(spectrum, passes, moments)
-
     sizes = np.sqrt(matrix.diagonal())
+    # The least variance is no more than the least column's, so such units cannot pass.
+    if count < len(matrix) or blur(0, 0, sizes.max() ** 2) < tolerance * sizes.min() ** 2:
+        spectrum = _plain(source, matrix, units, request, moments.roundoff, tolerance, can_redo)
+        if spectrum is not None:
+            return Solution(spectrum, passes, moments)
+
     values, axes = source.eigen(matrix / sizes / sizes[:, None])
     error = blur(moments.roundoff, 1, values[0])
-    null = values + error < (units.noise[units.live] / sizes).min() ** 2
+    noise = units.noise[units.live] / sizes
+    null = values + error < noise.min() ** 2
+    rank = len(values) if values[-1] > NULL_MARGIN * error + noise.max() ** 2 else None
     if not source.rereadable or ((values * tolerance > error) | null).all():
         factor = np.sqrt(np.where(values > NULL_MARGIN * error, values, 0))[:, None] * axes
     elif can_redo:
         raise _Coarse
     else:
-        factor = repair(
-            values, axes, error, tolerance, lambda v: _reread(source, units, v)
-        ).factor()
+        factor = repair(values, axes, error, tolerance, partial(_reread, source, units)).factor()
         passes += 1
-    return Solution(from_factor(factor * sizes, units, tolerance, count), passes, moments)
+    return Solution(from_factor(factor * sizes, units, tolerance, count, rank), passes, moments)
 
 
 def _matrix(moments: Moments, units: Units, center: bool) -> Array:

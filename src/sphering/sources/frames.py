@@ -11,10 +11,13 @@ from sphering.core.layout import Grain, Layout
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.checks import check_shape
-from sphering.sources.rows import ALL, SLAB_BYTES, Rows
+from sphering.sources.rows import ALL, BLOCK_BYTES, SLAB_BYTES, Rows
 
 # Fetching a slab costs some microseconds for each column, however few its rows.
 _LEAST_SLAB_ROWS = 256
+
+# With fewer columns, trying one copies too much of the frame; with more, trying all takes too long.
+_VIEWED_WIDTHS = range(8, 1025)
 
 
 class FrameRows(Rows):
@@ -32,6 +35,17 @@ class FrameRows(Rows):
             return _values(self.frame[columns, rows], self.layout.dtype).T
         part = self.frame[rows] if columns == ALL else self.frame[rows, columns]
         return _values(part, self.layout.dtype)
+
+
+class ViewedRows(Rows):
+    """A frame whose columns are arrays already. Joining those is twice as fast as asking it to."""
+
+    def __init__(self, columns: list[Array], layout: Layout) -> None:
+        self.columns, self.layout, self.n_rows = columns, layout, len(columns[0])
+        self.slab = max(1, BLOCK_BYTES // (layout.width * layout.dtype.itemsize))
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        return np.array([each[rows] for each in self.columns[columns]], self.layout.dtype).T
 
 
 def as_frame(data: Any) -> nw.DataFrame[Any] | None:
@@ -59,7 +73,8 @@ def frame_rows(frame: nw.DataFrame[Any], transposed: bool) -> Rows:
     grain = max(map(Grain.of, distinct)) if transposed else Grain.of_columns(dtypes)
     layout = Layout(shape[1:], dtype, grain, None if transposed else _names(frame.columns))
     if shape[0] * shape[1] * dtype.itemsize > SLAB_BYTES:
-        return FrameRows(frame, layout, transposed)
+        views = None if transposed else _views(frame, dtype)
+        return ViewedRows(views, layout) if views else FrameRows(frame, layout, transposed)
     values = _values(frame, dtype)
     return ArrayRows(values.T if transposed else values, layout)
 
@@ -72,6 +87,20 @@ def to_frame(values: Array, names: Sequence[str] | None, library: str, like: Any
 
     index = like.index if isinstance(like, pd.DataFrame) and len(like) == len(values) else None
     return pd.DataFrame(values, index=index, columns=names, copy=False)
+
+
+def _views(frame: nw.DataFrame[Any], dtype: DType) -> list[Array] | None:
+    """Return the columns as arrays, if that copies nothing and the rows are not one array too."""
+    if frame.shape[1] not in _VIEWED_WIDTHS:
+        return None
+    views = []
+    for column in frame.iter_columns():
+        # No library promises a view, but two conversions that share memory have made no copy.
+        view = column.to_numpy()
+        if view.dtype.kind not in "biuf" or not np.may_share_memory(view, column.to_numpy()):
+            return None
+        views.append(view)
+    return None if np.may_share_memory(_values(frame[:2], dtype), views[0]) else views
 
 
 def _names(columns: Sequence[Any]) -> tuple[str, ...] | None:
@@ -119,6 +148,7 @@ def _values(frame: nw.DataFrame[Any], dtype: DType) -> Array:
     if frame.implementation.is_pandas():
         # Asked this way pandas gives a view where it can, and never goes through Python objects.
         return native.to_numpy(dtype, **({"na_value": np.nan} if dtype.kind == "f" else {}))
-    if len(set(frame.schema.values())) > 1 or dtype.kind == "f":
-        frame = frame.select(nw.all().cast(getattr(nw, dtype.name.title().replace("Ui", "UI"))))
+    common = getattr(nw, dtype.name.title().replace("Ui", "UI").replace("Bool", "Boolean"))
+    if any(each != common for each in frame.schema.values()):
+        frame = frame.select(nw.all().cast(common))
     return frame.to_numpy()
