@@ -83,7 +83,7 @@ def _mixing(map: Map) -> list[Any]:
     if np.array_equal(whitening, coloring.T):
         return [_linear(whitening)]
     a, b = np.arange(2 * count).reshape(2, count)
-    copies = faiss.RemapDimensionsTransform(2 * count, 4 * count, False)
+    copies = faiss.RemapDimensionsTransform(2 * count, 4 * count)
     faiss.copy_array_to_vector(np.concatenate([a, b, b, a]).astype(np.int32), copies.map)
     eye = np.eye(count, dtype=SINGLE)
     cancel = np.kron(np.array([[1, 0, 0, 0], [0, -1, 1, 0]], SINGLE), eye)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from sphering import __version__
 from sphering.core import memory
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.files.atomic import replacing
@@ -111,7 +111,7 @@ def write(
         helper.make_graph(graph.nodes, "sphering", [given], [result], constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         producer_name="sphering",
-        producer_version=__version__,
+        producer_version=version("sphering"),
     )
     if names:
         helper.set_model_props(model, {"feature_names": json.dumps(names)})
