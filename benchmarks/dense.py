@@ -30,12 +30,15 @@ def bare_covariance(X, step):
     return bare
 
 
-def bare_copy(X):
-    """Return a threaded copy into a new array."""
+def bare_copy(X, matrix=None):
+    """Return a threaded copy into a new array, or a threaded product with a square `matrix`."""
 
     def bare():
         out = np.empty_like(X)
-        in_threads(lambda rows: np.copyto(out[rows], X[rows]), len(X), 2**16)
+        if matrix is None:
+            in_threads(lambda rows: np.copyto(out[rows], X[rows]), len(X), 2**16)
+        else:
+            in_threads(lambda rows: np.matmul(X[rows], matrix, out=out[rows]), len(X), 2**14)
 
     return bare
 
@@ -93,7 +96,10 @@ def transform():
     X = synthetic(4_000_000, 16)
     ours, peer = whitened_pair(X)
     return Contest(
-        lambda: ours.transform(X), lambda: peer.transform(X), whiteness_error, bare_copy(X)
+        lambda: ours.transform(X),
+        lambda: peer.transform(X),
+        whiteness_error,
+        bare_copy(X, ours.components_.T),
     )
 
 
@@ -106,7 +112,7 @@ def inverse():
         lambda: ours.inverse_transform(Z),
         lambda: peer.inverse_transform(Z),
         lambda back: np.abs(back - X).max() / X.std(),
-        bare_copy(X),
+        bare_copy(X, ours.components_.T),
     )
 
 

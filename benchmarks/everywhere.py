@@ -5,7 +5,7 @@ from sklearn import datasets, decomposition, pipeline, preprocessing
 from threadpoolctl import threadpool_limits
 
 import sphering
-from benchmarks.data import synthetic, variance_error, whiteness_error
+from benchmarks.data import in_threads, synthetic, variance_error, whiteness_error
 from benchmarks.dense import bare_copy, bare_covariance, fits, whitened_pair
 from benchmarks.harness import Contest, case
 
@@ -57,7 +57,16 @@ for form, convert in FORMS.items():
     def transform_form(convert=convert):
         data = convert(synthetic(600_000, 48))
         ours, peer = whitened_pair(data, 8)
-        return Contest(lambda: ours.transform(data), lambda: peer.transform(data), whiteness_error)
+        plain = np.ascontiguousarray(data, ours.transform(data).dtype)
+        matrix = np.array(ours.components_, plain.dtype).T
+
+        def bare():
+            out = np.empty((len(plain), 8), plain.dtype)
+            in_threads(lambda rows: np.matmul(plain[rows], matrix, out=out[rows]), len(out), 8192)
+
+        return Contest(
+            lambda: ours.transform(data), lambda: peer.transform(data), whiteness_error, bare
+        )
 
 
 @path("weights", "fit 600,000 × 48 with weights (numpy.cov)")

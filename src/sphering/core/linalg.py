@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sphering.core import threads
 from sphering.core.precision import ROUNDOFF, Array, blur
 
 # LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it.
@@ -49,9 +50,10 @@ def jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
     from scipy.linalg.lapack import dgejsv
 
     # The job codes are F (pivot rows too), U, V, N (keep tiny values), N (do not transpose), N.
-    values, left, right, work, _, info = dgejsv(
-        matrix, joba=2, jobu=0, jobv=0, jobr=0, jobt=0, jobp=0
-    )
+    jobs = {"joba": 2, "jobu": 0, "jobv": 0, "jobr": 0, "jobt": 0, "jobp": 0}
+    # It gains little from threads, and SciPy's would fight NumPy's for the cores: 7 ms for 0.2.
+    with threads.reserved(1):
+        values, left, right, work, _, info = dgejsv(matrix, **jobs)
     if info:
         raise np.linalg.LinAlgError(f"The Jacobi SVD did not converge (LAPACK's code {info}).")
     return left.T, values * (work[0] / work[1]), right.T
