@@ -1,6 +1,7 @@
 import shutil
 import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import sphering
-from sphering.files import folders
+from sphering.files import folders, local_model_file
 from tests.pictures import crops
 
 WAYS = ["", "--block 4", "--block 4x5 --shared", "--kernel 5"]
@@ -125,6 +126,20 @@ def test_sixteen_bits_are_all_kept(cli):
         data = Path("back", name).read_bytes()
         back = imagecodecs.png_decode(data) if "png" in name else tifffile.imread(f"back/{name}")
         assert_array_equal(back, values, strict=True)
+
+
+def test_scores_that_float32_cannot_hold_are_float64(cli, photos):
+    fitted = X[0, ..., 0] + np.random.default_rng(0).normal(size=(20, 18, 22)) * 1e-7
+    model = sphering.BlockWhitener(2).fit(fitted + 50 * np.arange(20)[:, None, None])
+    local_model_file.save(
+        replace(model.model_, samples=model.model_.layout._replace(dtype=X.dtype)), "m.npz"
+    )
+    shutil.rmtree("photos")
+    save("new.png", X[1, ..., 0])
+    cli("transform m.npz photos -o white")
+    assert np.load("white/new.png.npy").dtype == np.float64
+    cli("inverse m.npz white -o back")
+    assert_array_equal(pixels("back/new.png"), X[1, ..., 0])
 
 
 def test_floats_come_back_to_rounding(cli):

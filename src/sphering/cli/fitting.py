@@ -101,9 +101,9 @@ def whiten(
     """
     settings = Settings(method, component_count(components), epsilon=epsilon)
     if is_folder(data, [reading, missing, color_by], [block, shared, kernel, previews]):
-        from sphering.cli import pictures  # A table need not wait for Pillow.
+        from sphering.cli import pictures, windows  # A table need not wait for Pillow.
 
-        window = pictures.window_of(block, shared, kernel, settings)
+        window = windows.window_of(block, shared, kernel, settings)
         pictures.whiten(settings, window, data, output, previews, model, report).show(as_json)
         return
     _fit_table(settings, data, reading, missing, output, model, report, color_by).show(as_json)

@@ -61,10 +61,10 @@ def info(model_path: ModelFile, as_json: Json = False) -> None:
     Example:
       sphering info iris.npz --json
     """
-    from sphering.cli import pictures
+    from sphering.cli.windows import describe_file
 
     summary = Summary()
-    if pictures.describe_file(summary, model_path):
+    if describe_file(summary, model_path):
         summary.show(as_json)
         return
     model, origin = load(model_path)

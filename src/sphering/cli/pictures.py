@@ -1,6 +1,5 @@
 """`whiten`, `transform` and `inverse` for a folder of pictures."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,11 +10,12 @@ import numpy as np
 from sphering.cli.failures import CommandError
 from sphering.cli.paths import check_new_folders, check_outputs
 from sphering.cli.summary import Summary
+from sphering.cli.windows import by, describe
 from sphering.core import memory, progress
 from sphering.core.layout import Grain, Layout
-from sphering.core.precision import DOUBLE, SINGLE, Array
+from sphering.core.precision import Array
 from sphering.core.window import Window
-from sphering.files import folders, images, local_model_file, model_file
+from sphering.files import folders, images, local_model_file
 from sphering.files.atomic import new_folder, replacing
 from sphering.files.folders import Folder
 from sphering.files.images import COLOURS
@@ -29,33 +29,10 @@ AnyModel = Model | LocalModel
 # A picture is mapped whole: centred, transformed, and written out, each in float64.
 _BYTES_PER_CELL = 40
 
+# Half the error at which a pixel would round to its neighbour.
+_SAFE_ERROR = 0.25
+
 _ANY_SIZE = "Resize it, or pass --block with --shared, or --kernel: they take any sizes."
-
-
-def window_of(
-    block: str | None, shared: bool, kernel: str | None, settings: Settings
-) -> Window | None:
-    """Return the window that the options ask for; None for one map of whole pictures."""
-    if block is not None and kernel is not None:
-        raise CommandError("--block and --kernel are two ways to whiten. Pass one of them.")
-    if shared and block is None:
-        raise CommandError("--shared is for tiles. Add their size, such as --block 8.")
-    if (text := kernel if block is None else block) is None:
-        return None
-    if settings.n_components is not None:
-        raise CommandError("Tiles and filters keep every component. Leave out -k.")
-    if kernel is not None and settings.method != "zca":
-        raise CommandError("--kernel always makes a ZCA filter. Leave out --method.")
-    found = re.fullmatch(r"([1-9]\d{0,5})(?:[x×,]([1-9]\d{0,5}))?", text.strip(), re.IGNORECASE)
-    size = found and (int(found[1]), int(found[2] or found[1]))
-    if kernel is None and size:
-        return Window("block_shape", size, shared)
-    if size and size[0] % 2 and size[1] % 2:
-        return Window("kernel_size", size, True)
-    allowed = "a size such as 8 or 8x16" if kernel is None else "an odd size such as 7 or 5x7"
-    raise CommandError(
-        f"--{'block' if kernel is None else 'kernel'} {text} is not allowed. Pass {allowed}."
-    )
 
 
 def whiten(
@@ -151,38 +128,6 @@ def inverse(model_path: Path, scores: str, output: str) -> Summary:
     return summary
 
 
-def describe_file(summary: Summary, path: Path) -> bool:
-    """Describe a file that holds tiles or a filter, and tell whether it does."""
-    if not model_file.read(path, lambda header, _: "window" in header)[0]:
-        return False
-    model, _ = local_model_file.load(path)
-    shape, dtype = model.layout.shape, model.layout.dtype.name
-    summary.add("File", str(path))
-    summary.add("Fitted", f"{dtype} samples of {_size(shape)}", sample_shape=shape, dtype=dtype)
-    describe(summary, model)
-    return True
-
-
-def describe(summary: Summary, model: AnyModel) -> None:
-    """Say what was fitted."""
-    if isinstance(model, Model):
-        summary.add_model(model)
-        return
-    window, method = model.window, model.settings.method
-    sizes = window.size if isinstance(window.size, tuple) else (window.size,)
-    size = f"{len(sizes):,} groups of columns" if window.has_groups else _size(sizes)
-    words = (
-        f"{method} whitening of each tile of {size} by {'one' if window.shared else 'its own'} map"
-    )
-    summary.add(
-        "Model",
-        f"zca filter of {size}" if window.is_kernel else words,
-        method=method,
-        shared=window.shared,
-        **{window.argument: window.size},
-    )
-
-
 def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
     """Fit tiles and filters a batch at a time. A map of whole pictures needs them all at once."""
     first = folder.pictures[0]
@@ -199,11 +144,11 @@ def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
             expected = expected or size
             if size != expected and not (window and window.shared):
                 raise CommandError(
-                    f"{path} is {_size(size)}, and {first.path} is {_size(expected)}. {_ANY_SIZE}"
+                    f"{path} is {by(size)}, and {first.path} is {by(expected)}. {_ANY_SIZE}"
                 )
             if window and min(np.subtract(size, window.size)) < 0:
                 raise CommandError(
-                    f"{path} is {_size(size)}, too small for a window of {_size(window.size)}. "
+                    f"{path} is {by(size)}, too small for a window of {by(window.size)}. "
                     "Pass a smaller one, or move the picture out of the folder."
                 )
             yield stack
@@ -232,8 +177,6 @@ def _write_scores(
     )
     if not (arrays or views):
         return
-    # Float32 scores have room for 8 bits times any gain that photographs need, but not for 16.
-    dtype = SINGLE if model.layout.dtype.itemsize == 1 else DOUBLE
     names = [f"{folder.name(picture)}.npy" for picture in folder.pictures]
     shown = dict(zip(names, folders.restored_names(names), strict=True))
 
@@ -249,17 +192,27 @@ def _write_scores(
             fitted, size = model.layout.shape[:2], stack.shape[1:3]
             if size != fitted and not (isinstance(model, LocalModel) and model.window.shared):
                 raise CommandError(
-                    f"{pictures[0].path} is {_size(size)}, and the model takes {_size(fitted)}. "
+                    f"{pictures[0].path} is {by(size)}, and the model takes {by(fitted)}. "
                     + _ANY_SIZE.replace("pass", "fit a model with")
                 )
-            shape = model.sized(
-                Layout(stack.shape[1:], stack.dtype, Grain.of(stack.dtype))
-            ).score_shape
-            scores = model.transform(stack, np.empty((len(stack), *shape), dtype))
-            folders.in_threads(write, zip(pictures, scores, strict=True))
+            folders.in_threads(write, zip(pictures, _scores(model, stack), strict=True))
             advance(len(stack))
     if arrays:
         folders.write_channels(folder, arrays)
+
+
+def _scores(model: AnyModel, stack: Array) -> Array:
+    """Return float32 scores if they are seen to give 8-bit pictures back, and else float64 ones."""
+    shape = model.sized(Layout(stack.shape[1:], stack.dtype, Grain.of(stack.dtype))).score_shape
+    if stack.dtype == np.uint8:
+        scores = model.transform(stack)
+        if isinstance(model, Model) and model.settings.n_components is not None:
+            return scores
+        errors = model.inverse_transform(scores)
+        errors -= stack
+        if max(errors.max(), -errors.min()) < _SAFE_ERROR:
+            return scores
+    return model.transform(stack, np.empty((len(stack), *shape)))
 
 
 def _check_places(
@@ -321,10 +274,6 @@ def _place(folder: Any, name: str) -> Path:
     path = Path(folder, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
-
-
-def _size(lengths: tuple[int, ...]) -> str:
-    return " × ".join(map(str, lengths))
 
 
 def _pictures(count: int) -> str:

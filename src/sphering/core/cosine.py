@@ -7,24 +7,34 @@ is counted from the kernel's middle.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from sphering.core import threads
 from sphering.core.precision import Array
+
+_THREADED_CELLS = 2**19
 
 
 def transform(planes: Array, overwrite: bool = False) -> Array:
     """Return the orthonormal type II DCT of (n, c, *pixels) planes."""
     from scipy.fft import dctn
 
-    return dctn(planes, axes=range(2, planes.ndim), norm="ortho", overwrite_x=overwrite)
+    return dctn(planes, overwrite_x=overwrite, **_options(planes))
 
 
 def restore(coefficients: Array) -> Array:
     """Undo `transform`, overwriting `coefficients`."""
     from scipy.fft import idctn
 
-    return idctn(coefficients, axes=range(2, coefficients.ndim), norm="ortho", overwrite_x=True)
+    return idctn(coefficients, overwrite_x=True, **_options(coefficients))
+
+
+def _options(planes: Array) -> dict[str, Any]:
+    # Threads mostly share the pictures. A lone large one leaves them free for its lines.
+    workers = threads.allowed() if planes.size > _THREADED_CELLS else 1
+    return {"axes": range(2, planes.ndim), "norm": "ortho", "workers": workers}
 
 
 def frequencies(pixels: Sequence[int]) -> list[Array]:

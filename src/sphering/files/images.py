@@ -28,7 +28,16 @@ TYPES = ("uint8", *dict.fromkeys(_WIDE_GREYS.values()))
 _FORMATS = ("PNG", "JPEG", "TIFF")
 
 # What Pillow and imagecodecs raise on bytes that are not what they expect.
-_DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, TypeError, ValueError, struct.error)
+_DAMAGE = (
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
 
 class PictureError(ValueError):
@@ -157,6 +166,8 @@ def _read_deep(picture: Picture, image: Any) -> Array:
     is_png = image.format == "PNG"
     data = picture.path.read_bytes()
     values = imagecodecs.png_decode(data) if is_png else imagecodecs.tiff_decode(data)
+    if values.dtype != picture.dtype:
+        raise ValueError("its depth is not what its header says")
     by_plane = not is_png and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
     orientation, planes = image.getexif().get(ExifTags.Base.Orientation, 1), []
     for channel in (values if by_plane else np.moveaxis(values, 2, 0))[: picture.channels]:

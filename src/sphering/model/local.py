@@ -121,6 +121,7 @@ class SharedModel(LocalModel):
 
     piece: Model
 
+    @np.errstate(all="ignore")  # A damaged file's overflow is refused when the map is applied.
     def matrices(self, shape: tuple[int, ...]) -> tuple[Array, Array, float]:
         """Return W and W⁻¹, as stacks of one, and the amplification, for a tile of this shape."""
         if shape not in self._matrices:
