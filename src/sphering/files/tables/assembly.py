@@ -60,7 +60,10 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
 
     # Popping frees each block's text as soon as its batch is made.
     held = None if kept is None else [*_joined(convert(kept.pop(0)) for _ in range(len(kept)))]
-    batches = (lambda: _joined(read_again())) if held is None else held.__iter__
+
+    def batches() -> Iterator[Batch]:
+        return _joined(read_again()) if held is None else iter(held)
+
     gaps = survey.counts[: Kind.TEXT, features].sum(axis=0)
     return Table(
         form=grid.form(),
