@@ -1,5 +1,6 @@
 """Each figure against its definition, computed the slow, plain way."""
 
+import array_api_strict
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -19,6 +20,7 @@ KINDS = {
     "pandas": pd.DataFrame,
     "polars": pl.DataFrame,
     "sparse": sparse.csr_array,
+    "device": lambda X: array_api_strict.asarray(X, device=array_api_strict.Device("device1")),
     "batches": lambda X: sphering.Batches(np.array_split(X, 7)),
 }
 

@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import load_iris, load_wine
 from sklearn.utils import get_tags
+from sklearn.utils.estimator_checks import check_estimator
 
 import sphering
 from sphering.core.imputer import Imputer
@@ -182,6 +183,13 @@ def test_an_empty_column_is_named():
     assert sphering.PCA(2, missing="impute").fit(frame.drop(columns="c")).rank_ == 2
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_scikit_learns_checks_pass(missing):
+    results = check_estimator(sphering.Whitener(missing=missing), on_fail=None)
+    assert [each["check_name"] for each in results if each["status"] == "failed"] == []
+
+
 def test_no_convergence_is_an_error(monkeypatch):
     monkeypatch.setattr(imputing, "MOST_ROUNDS", 2)
     pca = sphering.PCA(2, missing="impute")
@@ -192,9 +200,11 @@ def test_no_convergence_is_an_error(monkeypatch):
 
 def test_imputing_needs_rows_that_can_be_read_again():
     X, pca = holed(IRIS), sphering.PCA(2, missing="impute")
-    for call in (lambda: pca.partial_fit(X), lambda: pca.fit(iter([X]))):
-        with pytest.raises(ValueError, match=r"Batches\(function\)"):
-            call()
+    with pytest.raises(ValueError, match=r"Batches\(function\)"):
+        pca.fit(iter([X]))
+    with pytest.raises(AttributeError) as refusal:
+        pca.partial_fit(X)
+    assert "Batches(function)" in str(refusal.value.__cause__)
     assert pca.fit(sphering.Batches(lambda: iter([X]))).n_samples_ == 150
 
 

@@ -92,6 +92,13 @@ def test_scree_and_loss_do_without_the_dropped_variances(ax):
     assert len(plot.loss(pca, ax=Figure().subplots()).lines[0].get_ydata()) == 4
 
 
+def test_loadings_are_curves_only_for_spectra(ax, wide):
+    assert len(plot.loadings(wide[0], ax=ax).patches) == 3 * 20
+    pca = sphering.PCA(3).fit(wide[1].cumsum(axis=1))
+    curve = plot.loadings(pca, ax=Figure().subplots()).lines[1]
+    np.testing.assert_array_equal(curve.get_ydata(), pca.components_[1])
+
+
 def test_scores_are_grouped_by_colour_and_marker(ax):
     pca = sphering.PCA().fit(IRIS.data)
     plot.scores(pca, IRIS.data, IRIS.target_names[IRIS.target], components=(2, 0), ax=ax)
@@ -125,7 +132,8 @@ def test_of_a_million_rows_few_are_drawn_but_no_lone_one_is_lost(ax):
     X[123_456] = 9, -9
     shown = offsets(plot.cloud(X, ax=ax))
     assert len(shown) < 2 * points.MOST_POINTS
-    assert [9, -9] in shown.tolist()
+    alphas = ax.collections[0].get_alpha()
+    assert alphas[shown.tolist().index([9, -9])] == alphas.max() > alphas.min()
     assert ax.get_title("right") == f"{len(shown):,} of 1,000,000 rows"
 
 

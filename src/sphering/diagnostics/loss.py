@@ -7,7 +7,7 @@ import numpy as np
 
 from sphering.core import operations
 from sphering.core.precision import DOUBLE, Array
-from sphering.diagnostics.projection import Projection, model_of
+from sphering.diagnostics.projection import Projection, model_of, on_host
 from sphering.sources.kernels import Block
 from sphering.sources.sums import summed
 
@@ -34,7 +34,7 @@ def loss(est: Any, X: Any) -> Loss:
     """Measure the loss of the rows of X, in two passes."""
     model = model_of(est)
     source, spectrum = model.open(X), model.spectrum
-    by_row = np.asarray(model.reconstruction_error(source))
+    by_row = on_host(model.reconstruction_error(source), source)
     if np.isnan(by_row).all():
         raise ValueError("X has no whole row to measure the loss of. Pass some.")
     steps = spectrum.axes * spectrum.units.scale

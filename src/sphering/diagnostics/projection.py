@@ -34,6 +34,11 @@ def component_name(index: int) -> str:
     return f"PC{index + 1}"
 
 
+def on_host(results: Any, source: Source) -> Array:
+    """Return what a pass over `source` gave, a tensor or a lazy array too, as a NumPy array."""
+    return source.device.get(results) if source.device else np.asarray(results)
+
+
 class Projection(Operation):
     """Rows to their coordinates t = y Uᵀ on the axes, never whitened; y is as in `Units`.
 
@@ -65,4 +70,4 @@ class Projection(Operation):
 
     def of(self, source: Source) -> Array:
         """Return the results for all rows, in memory."""
-        return np.asarray(source.apply(self))
+        return on_host(source.apply(self), source)

@@ -9,6 +9,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.metaestimators import available_if
 
 from sphering.core.layout import Layout
 from sphering.core.precision import Array
@@ -17,7 +18,7 @@ from sphering.files import local_model_file
 from sphering.model import Model, Settings
 from sphering.model.local import LocalModel
 from sphering.model.local_fitting import LocalRunning
-from sphering.model.running import Running
+from sphering.model.running import Running, can_run
 from sphering.sources import as_source
 
 _CONTAINERS = ("default", "pandas", "polars")
@@ -48,6 +49,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         self._fitted = self._fit(self._settings(), X, sample_weight)
         return self
 
+    @available_if(lambda self: can_run(getattr(self, "missing", None)))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add the rows of X to the fit. Takes what `fit` does, down to one row.
 

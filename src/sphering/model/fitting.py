@@ -59,7 +59,9 @@ def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
     if settings.shrinkage:
         spectrum, shrinkage = shrink(spectrum, settings.shrinkage)
     kept = spectrum.leading(_count(settings, request, spectrum))
-    return Model(settings, kept, plan, shrinkage, moments, isinstance(source, Summary), None, imputer)
+    return Model(
+        settings, kept, plan, shrinkage, moments, isinstance(source, Summary), None, imputer
+    )
 
 
 def _solve_exactly(source: Source, request: Request) -> Solution:

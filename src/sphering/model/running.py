@@ -39,11 +39,7 @@ class Running:
 def add(before: Running | Model | None, settings: Settings, X: Any, sample_weight: Any) -> Running:
     """Return the running fit with the rows of X too. `before` stays as it was."""
     settings.check()
-    if settings.missing == "impute":
-        raise ValueError(
-            "missing='impute' reads the rows many times, and partial_fit sees each batch once. "
-            "Call fit(Batches(function)), or pass missing='drop'."
-        )
+    can_run(settings.missing)
     batches = before.batches if isinstance(before, Running) else int(before is not None)
     with keeping(batches):
         source = as_source(X, sample_weight, settings.sample_axis)
@@ -68,6 +64,16 @@ def keeping(batches: int) -> Iterator[None]:
         if not batches:
             raise
         raise ValueError(f"{error}\nThat is batch {batches}; the fit so far is kept.") from None
+
+
+def can_run(missing: Any) -> bool:
+    """Return True, or say why a fit with this `missing` cannot go a batch at a time."""
+    if missing == "impute":
+        raise ValueError(
+            "missing='impute' reads the rows many times, and partial_fit sees each batch once. "
+            "Call fit(Batches(function)), or pass missing='drop'."
+        )
+    return True
 
 
 def _tally(before: Running | Model) -> Tally:

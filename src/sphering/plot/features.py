@@ -18,7 +18,10 @@ from sphering.plot.labels import name_points
 # Up to the first number, every feature gets an arrow and a name. Past it, the second number do.
 _ALL_ARROWS, _SOME_ARROWS = 16, 8
 
-_MOST_BARS = 24
+_SHORTEST = 0.06
+
+# Of more features than this, a curve suits those whose neighbours correlate by this much.
+_MOST_BARS, _SMOOTH = 20, 0.8
 _LOADINGS = 3
 
 
@@ -57,19 +60,25 @@ def loadings(est: Any, *, components: Sequence[int] | None = None, ax: Axes | No
     model = model_of(est)
     axes, names = model.spectrum.axes, list(map(style.short, feature_names(model)))
     chosen = range(min(_LOADINGS, model.spectrum.rank)) if components is None else components
-    chosen, places = checked(model, chosen), np.arange(len(names))
-    few = len(names) <= _MOST_BARS
-    ax = style.axes(ax, (style.SIZE[0], max(style.SIZE[1], 0.27 * len(names) * few)))
+    ax, chosen = style.axes(ax, style.TALL), checked(model, chosen)
+    curves = axes[chosen]
+    is_smooth = np.vdot(curves[:, 1:], curves[:, :-1]) > _SMOOTH * len(chosen)
+    few = len(names) <= _MOST_BARS or not is_smooth
+    if few and len(names) > _MOST_BARS:
+        heaviest = np.sort(np.argsort(-np.abs(curves).max(axis=0, initial=0))[:_MOST_BARS])
+        style.note(ax, f"the {_MOST_BARS} heaviest of {len(names):,} features")
+        curves, names = curves[:, heaviest], [names[j] for j in heaviest]
+    places = np.arange(len(names))
     handles: list[Any] = []
-    for index, k in enumerate(chosen):
+    for index in range(len(chosen)):
         color = style.COLORS[index % len(style.COLORS)]
         if few:
             height = 0.8 / len(chosen)
             offset = (index + 0.5) * height - 0.4
-            handles.append(ax.barh(places + offset, axes[k], height, color=color))
+            handles.append(ax.barh(places + offset, curves[index], height, color=color))
         else:
             dashes = ("-", "--", ":", "-.")[index % 4]
-            handles += ax.plot(axes[k], color=color, linewidth=1.2, linestyle=dashes)
+            handles += ax.plot(curves[index], color=color, linewidth=1.2, linestyle=dashes)
     if few:
         ax.set_yticks(places, names, **style.literal(*names))
         ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Loading")
@@ -80,7 +89,8 @@ def loadings(est: Any, *, components: Sequence[int] | None = None, ax: Axes | No
         ax.set_xticks(ticks, shown, fontsize=style.SMALL, **style.literal(*shown))
         ax.set(xlim=(0, len(names) - 1), xlabel="Feature", ylabel="Loading")
         ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
-    style.legend(ax, handles, [component_name(k) for k in chosen])
+    if chosen:
+        style.legend(ax, handles, [component_name(k) for k in chosen])
     return ax
 
 
@@ -109,11 +119,15 @@ def axis_name(model: Model, component: int) -> str:
     return f"{component_name(component)} ({share:.{2 if share < 0.001 else 1}%})"
 
 
-def draw_arrows(ax: Axes, model: Model, tips: Array, color: str) -> None:
-    """Draw a named arrow to each tip or, if they are many, to long ones that lie apart."""
-    names, few = feature_names(model), len(tips) <= _ALL_ARROWS
-    chosen = telling_features(tips, _ALL_ARROWS if few else _SOME_ARROWS)
-    if not few:
+def draw_arrows(ax: Axes, model: Model, tips: Array, color: str, reach: Array | float = 1) -> None:
+    """Draw a named arrow to each tip or, if they are many, to long ones that lie apart.
+
+    Those too short to see, on axes that `reach` so far, are left out.
+    """
+    names, seen = feature_names(model), tips / np.where(reach, reach, 1)
+    chosen = telling_features(seen, _ALL_ARROWS if len(tips) <= _ALL_ARROWS else _SOME_ARROWS)
+    chosen = [j for j in chosen if np.hypot(*seen[j]) >= _SHORTEST]
+    if len(chosen) < len(tips):
         style.note(ax, f"{len(chosen)} of {len(tips):,} features named")
     look = {"arrowstyle": "-|>", "color": color, "shrinkA": 0, "shrinkB": 0, "mutation_scale": 8}
     layer: dict[str, Any] = {"in_layout": False, "zorder": 7}

@@ -1,11 +1,15 @@
 """Rows as points: few enough to see, and coloured by a label."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PathCollection
 from matplotlib.lines import Line2D
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sphering.core.precision import Array
 from sphering.plot import style
@@ -19,13 +23,32 @@ _GRID = 96
 _VECTOR_POINTS = 1000
 
 
-def thinned(points: Array) -> Array:
-    """Return which rows to draw: a fixed random sample, and one from each cell that it misses."""
+class Shown(NamedTuple):
+    """The numbers of the rows to draw, and whether each is there only to mark the outskirts."""
+
+    rows: Array
+    fringe: Array
+
+    def look(self, chosen: Array) -> dict[str, Any]:
+        """Return the properties of the `chosen` of these points: the more, the smaller."""
+        count, fringe = len(self.rows), self.fringe[chosen]
+        alpha = 0.85 if count <= 500 else 0.7
+        return {
+            "s": float(np.clip(280 / np.sqrt(count), 5, 26)),
+            # At full strength, the outskirts would look as crowded as the bulk.
+            "alpha": np.where(fringe, alpha / 3, alpha) if fringe.any() else alpha,
+            "linewidths": 0,
+            "rasterized": count > _VECTOR_POINTS,
+        }
+
+
+def thinned(ax: Axes, points: Array, needed: Array | None = None) -> Shown:
+    """Choose the `needed` rows, a fixed random sample, and one from each cell that those miss."""
     rows = np.flatnonzero(np.isfinite(points).all(axis=1))
     if not len(rows):
         raise ValueError("X has no whole row to draw. Pass some.")
     if len(rows) <= MOST_POINTS:
-        return rows
+        return Shown(rows, np.zeros(len(rows), bool))
     cells = np.zeros(len(rows), np.intp)
     for values in (points[rows, 0], points[rows, 1]):
         steps = (values - values.min()) * ((_GRID - 1) / (np.ptp(values) or 1))
@@ -34,7 +57,13 @@ def thinned(points: Array) -> Array:
     owners = np.full(_GRID**2, -1)
     owners[cells] = np.arange(len(rows))
     owners[cells[sample]] = -1
-    return rows[np.sort(np.concatenate([sample, owners[owners >= 0]]))]
+    strong = rows[sample] if needed is None else np.union1d(rows[sample], needed)
+    shown = np.union1d(strong, rows[owners[owners >= 0]])
+    style.note(ax, f"{len(shown):,} of {len(rows):,} rows")
+    crowds = np.pad(np.bincount(cells, minlength=_GRID**2).reshape(_GRID, _GRID), 1)
+    crowds = sliding_window_view(crowds, (3, 3)).sum(axis=(2, 3)).ravel()
+    is_lone = crowds[cells[np.searchsorted(rows, shown)]] == 1
+    return Shown(shown, ~(np.isin(shown, strong) | is_lone))
 
 
 def per_row(values: Any, count: int, name: str) -> Array:
@@ -50,39 +79,31 @@ def per_row(values: Any, count: int, name: str) -> Array:
     return array
 
 
-def look(count: int) -> dict[str, Any]:
-    """Return the properties of `count` points: the more, the smaller and fainter."""
-    return {
-        "s": float(np.clip(260 / np.sqrt(max(count, 1)), 4, 26)),
-        "alpha": 0.85 if count <= 500 else 0.6,
-        "linewidths": 0,
-        "rasterized": count > _VECTOR_POINTS,
-    }
-
-
 def draw_points(ax: Axes, points: Array, color_by: Any = None) -> Array:
     """Draw the rows of `points`, of shape (n, 2), and return the numbers of those drawn."""
-    rows = thinned(points)
-    if len(rows) < len(points):
-        style.note(ax, f"{len(rows):,} of {len(points):,} rows")
-    x, y = points[rows].T
+    shown = thinned(ax, points)
+    rows = shown.rows
+
+    def scatter(chosen: Array, **look: Any) -> PathCollection:
+        x, y = points[rows[chosen]].T
+        return ax.scatter(x, y, **look, **shown.look(chosen))
+
     if color_by is None:
-        ax.scatter(x, y, color=style.BLUE, **look(len(rows)))
+        scatter(np.ones(len(rows), bool), color=style.BLUE)
         return rows
     labels = per_row(color_by, len(points), "color_by")[rows]
     name = getattr(color_by, "name", None)
     title = "" if name is None else style.short(name)
     if labels.dtype.kind in "iuf" and len(np.unique(labels)) > len(style.COLORS):
         known = np.isfinite(labels)
-        ax.scatter(x[~known], y[~known], color=style.GREY, **look(len(rows)))
-        shades: dict[str, Any] = {"c": labels[known], "cmap": style.SEQUENTIAL}
-        drawn = ax.scatter(x[known], y[known], **shades, **look(len(rows)))
-        bar = ax.figure.colorbar(drawn, ax=ax, aspect=30, pad=0.02)
+        scatter(~known, color=style.GREY)
+        drawn = scatter(known, c=labels[known], cmap=style.SEQUENTIAL)
+        bar = ax.figure.colorbar(ScalarMappable(drawn.norm, drawn.cmap), ax=ax, aspect=30, pad=0.02)
         bar.set_label(title, **style.literal(title))
         bar.ax.tick_params(labelsize=style.SMALL)
         bar.outline.set_visible(False)
     else:
-        _draw_groups(ax, x, y, labels, title)
+        _draw_groups(ax, scatter, labels, title)
     return rows
 
 
@@ -94,29 +115,21 @@ def label_text(value: Any) -> str:
     return "" if type(value).__name__ in ("NAType", "NaTType") else text
 
 
-def _draw_groups(ax: Axes, x: Array, y: Array, labels: Array, title: str) -> None:
+def _draw_groups(ax: Axes, scatter: Callable[..., Any], labels: Array, title: str) -> None:
     """Give the commonest labels a colour and a marker each, and the rest grey."""
-    if labels.dtype.kind in "iuf":
-        order = np.argsort(labels, kind="stable")
-        x, y, labels = x[order], y[order], labels[order]
     texts = np.array(list(map(label_text, labels)), dtype=object)
     counts = Counter(texts[texts != ""])
-    most = len(style.COLORS) - (len(counts) > len(style.COLORS))
-    common = dict(counts.most_common(most))
-    # Numbers are in order already. Sorting text keeps its colours when the rows are reordered.
-    ordered = counts if labels.dtype.kind in "iuf" else sorted(counts)
-    names = [name for name in ordered if name in common]
-    groups = [
-        (texts == name, *each)
-        for name, *each in zip(names, style.COLORS, style.MARKERS, strict=False)
-    ]
+    common = dict(counts.most_common(len(style.COLORS) - (len(counts) > len(style.COLORS))))
+    # Sorted, labels keep their colours when the rows are reordered.
+    names = sorted(common, key=float if labels.dtype.kind in "iuf" else str)
+    looks = zip(names, style.COLORS, style.MARKERS, strict=False)
+    groups = [(texts == name, color, marker) for name, color, marker in looks]
     rest = np.array([text not in common for text in texts])
     if rest.any():
         groups.append((rest, style.GREY, "o"))
         names.append("(other)" if len(common) < len(counts) else "(missing)")
     handles = []
     for chosen, color, marker in groups:
-        layer = 1 + (color != style.GREY)
-        ax.scatter(x[chosen], y[chosen], color=color, marker=marker, zorder=layer, **look(len(x)))
+        scatter(chosen, color=color, marker=marker, zorder=1 + (color != style.GREY))
         handles.append(Line2D([], [], color=color, marker=marker, linestyle="", markersize=5))
     style.legend(ax, handles, list(map(style.short, names)), title, handlelength=0.8)

@@ -16,7 +16,7 @@ from sphering.model import Model
 from sphering.plot import style
 from sphering.plot.features import axis_name, checked, checked_plane, draw_arrows
 from sphering.plot.labels import name_points
-from sphering.plot.points import draw_points, label_text, look, per_row, thinned
+from sphering.plot.points import draw_points, label_text, per_row, thinned
 
 # Equal axes show true distances, but squash the cloud flat past this ratio of spreads.
 _FLATTEST = 6
@@ -98,7 +98,7 @@ def biplot(
     tips = spectrum.axes[plane].T * np.sqrt(spectrum.variances[plane])
     reach = np.quantile(np.abs(points[rows]), 0.99, axis=0)
     overshoot = (np.abs(tips) / np.where(reach > 0, reach, np.inf)).max()
-    draw_arrows(ax, model, tips / (overshoot or 1), style.INK)
+    draw_arrows(ax, model, tips / (overshoot or 1), style.INK, reach)
     return ax
 
 
@@ -143,13 +143,12 @@ def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
         sides = [("Row", np.arange(len(found.t2), dtype=float), 0), t2]
     points = np.column_stack([values for _, values, _ in sides])
     worst = found.worst[:_NAMED_ROWS]
-    rows = np.union1d(thinned(points), worst)
-    if len(rows) < len(points):
-        style.note(ax, f"{len(rows):,} of {len(points):,} rows")
+    shown = thinned(ax, points, found.worst[:_CLEAR_ROWS])
+    rows = shown.rows
     flagged, handles = found.flagged[rows], [Line2D([], [], **_LIMIT)]
     for chosen, color, marker in ((~flagged, style.BLUE, "o"), (flagged, style.RED, "D")):
         x, y = points[rows[chosen]].T
-        ax.scatter(x, y, color=color, marker=marker, clip_on=False, **look(len(rows)))
+        ax.scatter(x, y, color=color, marker=marker, clip_on=False, **shown.look(chosen))
         handles.append(Line2D([], [], color=color, marker=marker, linestyle="", markersize=4.5))
     style.legend(ax, handles, [f"{100 * found.alpha:g}% limit", "Within", "Past"])
     for (_, values, limit), axis in zip(sides, "xy", strict=True):

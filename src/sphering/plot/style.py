@@ -1,5 +1,6 @@
 """The look that the plots share. It is set on each plot, and never on Matplotlib's settings."""
 
+import math
 import unicodedata
 from functools import cache
 from typing import Any
@@ -100,7 +101,8 @@ def legend(ax: Axes, handles: list[Any], names: list[str], title: str = "", **lo
     """Add a legend under the plot, where it covers nothing and takes none of a phone's width."""
     longest = max(len(line) for name in names for line in name.split("\n"))
     drop = ScaledTranslation(0, -_LEGEND_DROP, ax.figure.dpi_scale_trans)
-    look = {"ncols": max(1, _LEGEND_WIDTH // (longest + 5)), "handletextpad": 0.5} | look
+    lines = math.ceil(len(names) / max(1, _LEGEND_WIDTH // (longest + 5)))
+    look = {"ncols": math.ceil(len(names) / lines), "handletextpad": 0.5} | look
     box = ax.legend(
         handles,
         ["name"] * len(names),  # Set below, since a name may start with an underscore.

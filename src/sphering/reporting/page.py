@@ -5,7 +5,7 @@ import hashlib
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from importlib import resources
+from importlib import metadata, resources
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,6 @@ from matplotlib import style as styles
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sphering import __version__
 from sphering.plot import style
 from sphering.plot.rows import Drawn
 
@@ -107,5 +106,5 @@ def render(title: str, facts: Sequence[str], sections: Sequence[Section]) -> str
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         steps=_POINTER_STEPS,
-        version=__version__,
+        version=metadata.version("sphering"),
     )

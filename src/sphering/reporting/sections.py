@@ -166,10 +166,12 @@ def whitening(study: Study) -> Section | None:
         strengths = np.abs(np.triu(moments[0].correlation, 1)) - np.tri(len(shown[0]))
         pair = shown[0][list(np.unravel_index(strengths.argmax(), strengths.shape))].tolist()
         planes = pair, pair if model.map.keeps_shape else [0, 1]
+        shape = "The ellipses of white data are circles."
+        if model.spectrum.rank < len(sides[1].names):
+            shape = "They need not be round: the scores fill fewer directions than columns."
         captions = (
             "Before: the two most correlated features, with ellipses at one and two deviations.",
-            f"After: {'their' if model.map.keeps_shape else 'the first two'} scores. The ellipses "
-            "of white data are circles.",
+            f"After: {'their' if model.map.keeps_shape else 'the first two'} scores. {shape}",
         )
         for side, plane, caption in zip(sides, planes, captions, strict=True):
             cloud = partial(draw_cloud, side=side, columns=plane, color_by=study.color_by)

@@ -65,6 +65,8 @@ class Sample:
 def take_census(source: Source) -> Census:
     """Make one pass. Refuse an infinite cell, and a column that has no cell at all."""
     census = summed(partial(_count, source.layout), source)
+    if not census.weights.any():
+        raise ValueError("X has no cell to impute from: each is missing, or its weight is zero.")
     if not census.weights.all():
         raise ValueError(
             f"Every cell of {source.layout.label(int(census.weights.argmin()))} is missing, so "
