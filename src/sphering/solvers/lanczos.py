@@ -5,8 +5,11 @@ small residual. That test misleads over a large range of variances, so a run acc
 near its largest; the next run works in what is orthogonal to them.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from sphering.core import threads
 from sphering.core.linalg import eigen, extend_basis, orthonormalise
 from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
 from sphering.core.spectrum import rank_within
@@ -33,6 +36,9 @@ _TIE = 100
 # Normalising a block whose squared sizes are within this ratio magnifies its overlap with the
 # basis, which is rounding, at most 30 times.
 _EVEN_BLOCK = 1e-3
+
+# A smaller basis is not worth sharing among threads.
+_SHARED_CELLS = 2**19
 
 _MOST_PASSES = 2000
 
@@ -137,13 +143,11 @@ def _run(
         start, size, steps = size, size + len(block), steps + 1
         basis[start:size] = block
         known = store[: len(locked) + size]
-        image = covariance.times(block)
+        image = np.ascontiguousarray(covariance.times(block))
         # But for rounding, an image overlaps only the recent blocks. With those taken out first,
         # one projection on the whole basis does the work of two.
-        near = image @ basis[recent:size].T
-        image -= near @ basis[recent:size]
-        overlap = image @ known.T
-        image -= overlap @ known
+        near = _take_out(basis[recent:size], image)
+        overlap = _take_out(known, image)
         projected[start:size, :size] = overlap[:, len(locked) :]
         projected[start:size, recent:size] += near
         squares, is_full = image @ image.T, min(room, size + width) > capacity
@@ -174,6 +178,24 @@ def _run(
         "wanted are too close. Ask for another n_components, or pass svd_solver='covariance_eigh' "
         "or, for an approximation, 'randomized'."
     )
+
+
+def _take_out(basis: Array, block: Array) -> Array:
+    """Subtract from `block` its projection on the orthonormal `basis`; return the overlap."""
+    length = basis.shape[1]
+    parts = threads.spans(
+        length, -(-length // threads.allowed()) if basis.size > _SHARED_CELLS else length
+    )
+    overlap = sum(
+        threads.share(lambda run: sum(block[:, at] @ basis[:, at].T for at in run), parts)
+    )
+
+    def subtract(run: Iterator[slice]) -> None:
+        for at in run:
+            block[:, at] -= overlap @ basis[:, at]
+
+    threads.share(subtract, parts)
+    return np.asarray(overlap)
 
 
 def _hides_ties(values: Array, width: int, tolerance: float) -> bool:

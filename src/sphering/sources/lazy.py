@@ -131,8 +131,8 @@ class LazyRows(Partitioned):
             if np.ndim(weights) == 0:
                 return [weights] * count
             lengths = self._count()
-            weights = checked_weights(weights, sum(lengths))
-            return np.split(weights, np.cumsum(lengths)[:-1])
+            checked: Any = checked_weights(weights, sum(lengths))
+            return np.split(checked, np.cumsum(lengths)[:-1])
         weights = weights if isinstance(weights, da.Array) else weights.to_dask_array()
         # With no length known, as for a frame and one of its columns, partitions go pair by pair.
         if not (

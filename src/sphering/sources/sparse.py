@@ -72,6 +72,7 @@ class SparseRows(Rows):
     """Moments, products and scores come from the entries, and other passes from dense blocks."""
 
     slab: int
+    band: int
     read_cost = 5e-10
 
     def __init__(self, entries: Entries) -> None:
