@@ -1,6 +1,7 @@
 """Decompositions of small float64 matrices. Values descend, and vectors are rows."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,10 @@ from sphering.core.precision import ROUNDOFF, Array, blur
 # LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it.
 _PARTIAL_SIZE = 400
 _PARTIAL_SHARE = 0.2
+
+# SciPy brings its own BLAS, whose threads fight NumPy's for the cores for a tenth of a second after
+# either was used. Under this size, that is more than they save.
+_THREADED_SIZE = 1200
 
 # Directions this much more accurate than promised can anchor a repair: their error enters the
 # repaired variances cubed, and must stay under float64's rounding noise.
@@ -29,7 +34,8 @@ def eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
         from scipy.linalg import eigh
 
         top = (size - max(count, 1), size - 1)
-        values, vectors = eigh(matrix.T, subset_by_index=top, check_finite=False)
+        with threads.reserved(1) if size < _THREADED_SIZE else nullcontext():
+            values, vectors = eigh(matrix.T, subset_by_index=top, check_finite=False)
         if len(values) >= count:  # Bisection can lose count among values that tie.
             return values[::-1], vectors.T[::-1]
     values, vectors = np.linalg.eigh(matrix)
@@ -51,8 +57,7 @@ def jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
 
     # The job codes are F (pivot rows too), U, V, N (keep tiny values), N (do not transpose), N.
     jobs = {"joba": 2, "jobu": 0, "jobv": 0, "jobr": 0, "jobt": 0, "jobp": 0}
-    # It gains little from threads, and SciPy's would fight NumPy's for the cores: 7 ms for 0.2.
-    with threads.reserved(1):
+    with threads.reserved(1):  # It gains nothing from threads, so they need not fight NumPy's.
         values, left, right, work, _, info = dgejsv(matrix, **jobs)
     if info:
         raise np.linalg.LinAlgError(f"The Jacobi SVD did not converge (LAPACK's code {info}).")

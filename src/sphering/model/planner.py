@@ -13,12 +13,12 @@ from sphering.sources.rows import Rows
 
 # Seconds on two cores, fitted to `python -m benchmarks planner`. Only their ratios matter.
 _FLOP = 1.1e-11  # One float64 operation in a large product; float32 takes half as long.
-_THIN_FLOP = 1.6e-11  # The same in a product with a block of vectors.
+_THIN_FLOP = 1.3e-11  # The same in a product with a block of vectors.
 _CELL = 4e-10  # Reading and centring one float64.
 _EIGEN = 1.1e-10  # Times the cube of the size, for all eigenvectors.
-_PARTIAL_EIGEN = 4e-11
+_PARTIAL_EIGEN = 3.2e-11
 _SMALL_EIGEN = 7e-8  # Times its square: what does not run at the speed of a product.
-_STEP = 1e-3  # The fixed cost of a Lanczos step, or of the Gram solver's passes.
+_STEP = 3e-4  # The fixed cost of a Lanczos step, or of the Gram solver's passes.
 
 # Under this many multiplications no other solver can be quicker than the covariance.
 _TRIVIAL = 2**21
@@ -131,7 +131,7 @@ def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route
     size = _BLOCKS + 8 * 8 * d * (count + request.n_oversamples)
     offers["randomized"] = Route(math.inf, Plan("randomized", "", passes, size))
     # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
-    passes = math.ceil((7 if single else 9) + (2.6 if single else 3) * count / lanczos.WIDTH)
+    passes = math.ceil((6 if single else 8) + (2.6 if single else 3) * count / lanczos.WIDTH)
     block = lanczos.block_width(source)
     basis = min(d, lanczos.basis_size(count, block))
     rate = _THIN_FLOP * (0.5 if single else 1)
