@@ -26,7 +26,7 @@ _SETTINGS = {
 }
 
 # Of what is not drawn as lines, such as many points: enough for a sharp screen, and for print.
-_DOTS_PER_INCH = 170
+_DOTS_PER_INCH = 150
 _POINTER_STEPS = 10_000
 
 
