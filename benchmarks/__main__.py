@@ -19,7 +19,7 @@ cases = sorted(
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks",
     description=__doc__,
-    epilog="\n".join(f"{case.group:<10}{case.name:<16}{case.work}" for case in cases),
+    epilog="\n".join(f"{case.group:<13}{case.name:<16}{case.work}" for case in cases),
     formatter_class=argparse.RawDescriptionHelpFormatter,
 )
 parser.add_argument("names", nargs="*", default=["table"], help="cases or groups; see below")

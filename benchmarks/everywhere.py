@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 import sphering
 from benchmarks.data import in_threads, synthetic, variance_error, whiteness_error
-from benchmarks.dense import bare_copy, bare_covariance, fits, whitened_pair
+from benchmarks.dense import bare_copy, bare_covariance, bare_gram, fits, whitened_pair
 from benchmarks.harness import Contest, case
 
 
@@ -94,12 +94,14 @@ def against_exact(X, k=None, solver="full"):
 
 @path("square", "fit 1,500 × 1,400")
 def near_square():
-    return fits(synthetic(1500, 1400))
+    X = synthetic(1500, 1400)
+    return fits(X, limit=lambda: np.linalg.eigh(X.T @ X))
 
 
 @path("square-wide", "fit 1,400 × 1,500")
 def near_square_wide():
-    return fits(synthetic(1400, 1500))
+    X = synthetic(1400, 1500)
+    return fits(X, limit=bare_gram(X, 1400))
 
 
 @path("two", "fit 8,000 × 3,000, k = 2 (arpack)")
@@ -172,6 +174,7 @@ for name, load in (("digits", datasets.load_digits), ("cancer", datasets.load_br
         return Contest(
             lambda: sphering.PCA(whiten=True).fit_transform(X),
             lambda: decomposition.PCA(whiten=True, svd_solver=solver).fit_transform(X),
+            limit=lambda: X @ np.linalg.eigh(X.T @ X)[1],
         )
 
 
@@ -186,7 +189,8 @@ def small_frame():
 
 @path("small-wide", "fit 60 × 2,000")
 def small_wide():
-    return fits(synthetic(60, 2000))
+    X = synthetic(60, 2000)
+    return fits(X, limit=bare_gram(X, 60))
 
 
 @path("medium", "fit 5,000 × 100")

@@ -11,7 +11,7 @@ from sphering.core.precision import ROUNDOFF, Array, blur
 
 # LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it.
 _PARTIAL_SIZE = 400
-_PARTIAL_SHARE = 0.2
+_PARTIAL_SHARE = 0.1
 
 # SciPy brings its own BLAS, whose threads fight NumPy's for the cores for a tenth of a second after
 # either was used. Under this size, that is more than they save.

@@ -73,7 +73,7 @@ class Columns:
             for place, block in blocks:
                 np.matmul(inflated, block, out=out[:, place])
 
-        self._sweep(work, self._step(len(inflated)), DOUBLE)
+        self._sweep(work, self._step(), DOUBLE)
 
     def _raw_products(self, inflated: Array) -> Array:
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
@@ -83,11 +83,10 @@ class Columns:
                 total += np.hstack([mixed @ block.T, mixed @ mixed.T])
             return total
 
-        return reduce(iadd, self._sweep(work, self._step(len(inflated)), DOUBLE))
+        return reduce(iadd, self._sweep(work, self._step(), DOUBLE))
 
-    def _step(self, count: int) -> int:
-        cached = BLOCK_BYTES // (8 * self.units.rows)
-        return max(cached, 512, min(count, 1024))
+    def _step(self) -> int:
+        return max(BLOCK_BYTES // (8 * self.units.rows), 512)
 
     def _sweep(
         self,
