@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 import sphering
-from sphering.sources import device_rows, devices, frames, outputs, rows, sparse
+from sphering.sources import frames, outputs, rows
+from sphering.sources.sparse import rows as sparse
+from sphering.sources.tensors import devices
+from sphering.sources.tensors import rows as device_rows
 from tests.contract.kinds import KINDS, to_numpy
 
 EXACT_SOLVERS = ["auto", "covariance_eigh", "gram", "arpack", "full"]

@@ -15,8 +15,8 @@ import zarr
 from scipy import sparse
 
 import sphering
-from sphering.sources.device_rows import DeviceRows
-from sphering.sources.devices import device_of
+from sphering.sources.tensors.devices import device_of
+from sphering.sources.tensors.rows import DeviceRows
 
 
 def named(X):

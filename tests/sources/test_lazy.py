@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import sphering
-from sphering.sources import lazy
+from sphering.sources.lazy import rows as lazy
 from tests.data import correlated, exact
 
 

@@ -12,8 +12,8 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import sphering
-from sphering.sources import sparse as sparse_rows
-from sphering.sources import sparse_centring, sparse_products, sparse_storage
+from sphering.sources.sparse import centring, products, storage
+from sphering.sources.sparse import rows as sparse_rows
 from tests.data import assert_white, variances
 
 
@@ -66,11 +66,11 @@ def engine(request, monkeypatch):
     if request.param == "numba":
         pytest.importorskip("numba")
     least = 0 if request.param == "numba" else np.inf
-    monkeypatch.setattr(sparse_products, "COMPILED_ENTRIES", least)
+    monkeypatch.setattr(products, "COMPILED_ENTRIES", least)
 
 
 def cut_into(monkeypatch, entries):
-    for module in (sparse_rows, sparse_centring, sparse_products, sparse_storage):
+    for module in (sparse_rows, centring, products, storage):
         monkeypatch.setattr(module, "BLOCK_ENTRIES", entries)
     monkeypatch.setattr(sparse_rows, "_SMALL_CELLS", 0)
 
@@ -247,15 +247,15 @@ def test_the_planner_knows_that_sparse_products_are_cheap():
 SECOND_RUN = """
 import sys, numpy as np, scipy.sparse
 from sphering.model import Settings, fit
-from sphering.sources import sparse_products
+from sphering.sources.sparse import products
 
 X = scipy.sparse.random_array((3000, 100), density=0.05, format="csr", rng=0)
 settings = Settings(n_components=4, svd_solver="arpack")
 fit(settings, X)
 assert "numba" not in sys.modules
-sparse_products.COMPILED_ENTRIES = 0
+products.COMPILED_ENTRIES = 0
 fit(settings, X)
-print(sparse_products.kernels_for(0).gather.stats.cache_misses.total())
+print(products.kernels_for(0).gather.stats.cache_misses.total())
 """
 
 
@@ -267,11 +267,11 @@ def test_kernels_are_compiled_once_and_only_for_large_work():
 
 
 def test_scipy_serves_without_numba(blocked, monkeypatch):
-    monkeypatch.setattr(sparse_products, "COMPILED_ENTRIES", 0)
-    monkeypatch.setattr(sparse_products, "_compiled", sparse_products._compiled.__wrapped__)
-    monkeypatch.delitem(sys.modules, "sphering.sources.sparse_numba", raising=False)
+    monkeypatch.setattr(products, "COMPILED_ENTRIES", 0)
+    monkeypatch.setattr(products, "_compiled", products._compiled.__wrapped__)
+    monkeypatch.delitem(sys.modules, "sphering.sources.sparse.compiled", raising=False)
     monkeypatch.setitem(sys.modules, "numba", None)
-    assert sparse_products.kernels_for(10**9) is None
+    assert products.kernels_for(10**9) is None
     pca = sphering.PCA(4, svd_solver="arpack").fit(sparse.csr_array(counts()))
     assert_allclose(pca.explained_variance_, variances(counts())[:4])
 

@@ -17,8 +17,10 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import sphering
 from sphering import PCA, Batches, BlockWhitener, ConvWhitener, Whitener
-from sphering.sources import as_source, device_rows, devices, rows
-from sphering.sources.devices import device_of
+from sphering.sources import as_source, rows
+from sphering.sources.tensors import devices
+from sphering.sources.tensors import rows as device_rows
+from sphering.sources.tensors.devices import device_of
 from tests.data import assert_white, correlated, exact, variances
 
 LIBRARIES = {

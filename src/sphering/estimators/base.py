@@ -208,7 +208,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
 
         fitted = self.model_
         if is_lazy:
-            from sphering.sources.lazy import to_lazy_frame
+            from sphering.sources.lazy.rows import to_lazy_frame
 
             if fitted.settings.sample_axis:
                 return to_lazy_frame(values, None, None)

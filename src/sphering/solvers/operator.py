@@ -88,8 +88,8 @@ class Gram(Covariance):
     """Y Yᵀ of wide sparse rows: the same variances, from vectors with an entry for each row."""
 
     def __init__(self, covariance: Covariance) -> None:
-        from sphering.sources.sparse import SparseRows
-        from sphering.sources.sparse_columns import SparseSides
+        from sphering.sources.sparse.columns import SparseSides
+        from sphering.sources.sparse.rows import SparseRows
 
         self.__dict__.update(covariance.__dict__)
         assert isinstance(self.source, SparseRows)

@@ -32,7 +32,7 @@ def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Sou
     elif _is_from(data, "dask.array", "Array") or _is_from(
         data, "dask.dataframe", "DataFrame", "Series"
     ):
-        from sphering.sources.lazy import lazy_rows
+        from sphering.sources.lazy.rows import lazy_rows
 
         return lazy_rows(data, bool(sample_axis), sample_weight)
     else:
@@ -50,7 +50,7 @@ def _open(data: Any, sample_axis: int) -> Source:
         raise TypeError(f"X is the path or text {str(data)!r}. Read the file, and pass its data.")
     if not isinstance(data, np.ndarray | list | tuple):
         if _is_from(data, "scipy.sparse", "sparray", "spmatrix"):
-            from sphering.sources.sparse import sparse_rows
+            from sphering.sources.sparse.rows import sparse_rows
 
             return sparse_rows(data, bool(sample_axis))
         if _is_from(data, "h5py", "Dataset") or _is_from(data, "zarr", "Array"):
@@ -64,7 +64,7 @@ def _open(data: Any, sample_axis: int) -> Source:
                 f"X[{names[0] if names else 'name'!r}]."
             )
         if is_tensor(data):
-            from sphering.sources.tensors import open_tensor
+            from sphering.sources.tensors.hosted import open_tensor
 
             return open_tensor(data, bool(sample_axis))
         from sphering.sources import frames
@@ -79,7 +79,7 @@ def zero_column(like: Any, count: int) -> Any:
     """Return zeros of shape (count, 1) in the type of `like`; on its device, if it is a tensor."""
     if not is_tensor(like):
         return np.zeros((count, 1), np.asarray(like).dtype)
-    from sphering.sources.devices import device_of
+    from sphering.sources.tensors.devices import device_of
 
     device = device_of(like)
     return device.xp.zeros((count, 1), dtype=like.dtype, device=device.place)

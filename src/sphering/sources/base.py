@@ -16,7 +16,7 @@ from sphering.core.precision import Array
 from sphering.core.units import Units
 
 if TYPE_CHECKING:
-    from sphering.sources.devices import Device
+    from sphering.sources.tensors.devices import Device
 
 Sum = TypeVar("Sum")
 

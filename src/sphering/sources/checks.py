@@ -102,7 +102,7 @@ def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
     if sample_weight is None:
         return None
     if is_tensor(sample_weight):
-        from sphering.sources.tensors import host_vector
+        from sphering.sources.tensors.hosted import host_vector
 
         sample_weight = host_vector(sample_weight)
     weights = np.asarray(sample_weight, dtype=DOUBLE)

@@ -136,16 +136,16 @@ class Columns:
 def columns_of(source: Rows, units: Units, center: bool) -> Columns:
     """Return the columns of `source`, to be multiplied where it lives."""
     if isinstance(source, Partitioned):
-        from sphering.sources.lazy_columns import LazyColumns
+        from sphering.sources.lazy.columns import LazyColumns
 
         return LazyColumns(source, units, center)
     if source.sparsity and source.sparsity.gram < np.inf:
-        from sphering.sources.sparse_columns import SparseColumns
+        from sphering.sources.sparse.columns import SparseColumns
 
         return SparseColumns(source, units, center)
     if source.device is not None:
-        from sphering.sources.device_columns import DeviceColumns
-        from sphering.sources.device_rows import DeviceRows
+        from sphering.sources.tensors.columns import DeviceColumns
+        from sphering.sources.tensors.rows import DeviceRows
 
         if isinstance(source, DeviceRows):
             return DeviceColumns(source, units, center)

@@ -14,7 +14,7 @@ import numpy as np
 from sphering.core.precision import Array, DType
 from sphering.core.units import Units
 from sphering.sources.columns import Columns
-from sphering.sources.lazy import WideLazyRows, computed, merged, open_part, shared
+from sphering.sources.lazy.rows import WideLazyRows, computed, merged, open_part, shared
 from sphering.sources.outputs import MOST_STORED_BYTES
 
 

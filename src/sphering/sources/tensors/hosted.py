@@ -11,8 +11,8 @@ from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, SINGLE, Array
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.checks import check_out, is_tensor, type_name
-from sphering.sources.devices import Device, device_of
 from sphering.sources.rows import ALL, SLAB_BYTES, Rows
+from sphering.sources.tensors.devices import Device, device_of
 
 
 class ViewedRows(ArrayRows):
@@ -73,7 +73,7 @@ def open_tensor(data: Any, transposed: bool) -> Rows:
         return ViewedRows(tensor, device)
     if device.is_host or not device.has_double:
         return TensorRows(tensor, device)
-    from sphering.sources.device_rows import DeviceRows
+    from sphering.sources.tensors.rows import DeviceRows
 
     return DeviceRows(tensor, device)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sphering.core import threads
 from sphering.core.precision import Array
-from sphering.sources.devices import Device
+from sphering.sources.tensors.devices import Device
 
 # A GPU may add a product's terms one after another, so its error grows with their number. Runs of
 # this many are multiplied apart, in one batched call. That keeps the error near the host's, keeps

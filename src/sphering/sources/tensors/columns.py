@@ -7,10 +7,10 @@ import numpy as np
 
 from sphering.core import progress
 from sphering.core.precision import DOUBLE, Array, DType
-from sphering.sources import device_rows
 from sphering.sources.columns import Columns
-from sphering.sources.device_kernels import Squares, whole_runs
 from sphering.sources.rows import ALL
+from sphering.sources.tensors import rows as device_rows
+from sphering.sources.tensors.kernels import Squares, whole_runs
 
 
 class DeviceColumns(Columns):

@@ -11,10 +11,10 @@ from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.units import Units
 from sphering.sources.columns import Columns
 from sphering.sources.rows import OWN_SUMS_WIDTH
-from sphering.sources.sparse import SparseRows
-from sphering.sources.sparse_centring import Centred, full_columns
-from sphering.sources.sparse_products import Thin, lower_square, mirrored
-from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries
+from sphering.sources.sparse.centring import Centred, full_columns
+from sphering.sources.sparse.products import Thin, lower_square, mirrored
+from sphering.sources.sparse.rows import SparseRows
+from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
 
 class SparseSides:

@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices and arrays."""
+"""A sparse matrix as a source."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
@@ -16,7 +16,6 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation, is_finite
 from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, Array
 from sphering.core.units import Units
-from sphering.sources import sparse_centring as centring
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.base import Sparsity
 from sphering.sources.checks import check_shape, check_type, no_rows
@@ -24,9 +23,10 @@ from sphering.sources.kernels import Block
 from sphering.sources.kernels import sums as dense_sums
 from sphering.sources.outputs import fill
 from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
-from sphering.sources.sparse_centring import Centred
-from sphering.sources.sparse_products import kernels_for, mirrored
-from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries, block_size, cuts
+from sphering.sources.sparse import centring
+from sphering.sources.sparse.centring import Centred
+from sphering.sources.sparse.products import kernels_for, mirrored
+from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries, block_size, cuts
 
 # A matrix of so few cells, in short rows, is quickest as one dense block.
 _SMALL_CELLS = 2**16

@@ -14,14 +14,14 @@ from sphering.core.operations import Operation, to_integers
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.core.tensor_maps import for_tensors
 from sphering.core.units import Units
-from sphering.sources import device_kernels
 from sphering.sources.base import Source, Triangle
 from sphering.sources.checks import check_finite, check_out, is_tensor
-from sphering.sources.device_kernels import RUN, Shifted, whole_runs
-from sphering.sources.devices import Device
 from sphering.sources.kernels import FAINT
 from sphering.sources.rows import ALL, SLAB_BYTES
-from sphering.sources.tensors import TensorRows, deliverable
+from sphering.sources.tensors import kernels
+from sphering.sources.tensors.devices import Device
+from sphering.sources.tensors.hosted import TensorRows, deliverable
+from sphering.sources.tensors.kernels import RUN, Shifted, whole_runs
 
 # A GPU takes some 100 µs to read this much, which hides the time it takes to start a kernel.
 BLOCK_BYTES = 2**27
@@ -59,7 +59,7 @@ class DeviceRows(TensorRows):
     def triangle(self, units: Units) -> Triangle:
         with self.device.exact():
             blocks = self._shifted(units.centre, DOUBLE)
-            return Triangle(device_kernels.triangle(self.device, blocks, units.remainder))
+            return Triangle(kernels.triangle(self.device, blocks, units.remainder))
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
         if not (operation.portable and operation.map.n_outputs and self.n_rows):
@@ -108,19 +108,19 @@ class DeviceRows(TensorRows):
         device, width = self.device, len(shift)
         dtype = DOUBLE if device.rounds_products() else shift.dtype
         with device.exact():
-            total = device_kernels.sums(device, self._shifted(shift, dtype), width, diagonal)
+            total = kernels.sums(device, self._shifted(shift, dtype), width, diagonal)
             squares = total[0] if diagonal else total[:-1].reshape(-1)[:: width + 1]
             faint = np.flatnonzero(squares < FAINT * self.n_rows / RUN)
             if len(faint) and dtype == SINGLE and not exact:
                 # The solver judges from these columns' true spreads whether their products matter.
                 blocks = self._shifted(shift, DOUBLE, faint)
-                squares[faint] = device_kernels.sums(device, blocks, len(faint), True)[0]
+                squares[faint] = kernels.sums(device, blocks, len(faint), True)[0]
         return total[0] if diagonal else total[:-1], total[-1]
 
     def _product(self, shift: Array | None, remainder: Array, axes: Array, back: bool) -> Array:
         with self.device.exact():
             blocks = self._shifted(shift, axes.dtype)
-            return device_kernels.product(self.device, blocks, remainder, axes, back)
+            return kernels.product(self.device, blocks, remainder, axes, back)
 
     def _shifted(
         self, shift: Array | None, dtype: DType, columns: Array | None = None

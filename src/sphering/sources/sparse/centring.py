@@ -13,8 +13,8 @@ from sphering.core import threads
 from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
 from sphering.core.operations import Operation, Transform, combine
 from sphering.core.precision import DOUBLE, Array, DType
-from sphering.sources.sparse_products import Thin, lower_square
-from sphering.sources.sparse_storage import BLOCK_ENTRIES, Entries
+from sphering.sources.sparse.products import Thin, lower_square
+from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
 # A mean within this many spreads costs products at most a bit or two if it is taken off afterwards.
 _MILD_MEAN = 2

@@ -10,7 +10,7 @@ import numpy as np
 
 from sphering.core import threads
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.sparse_storage import BLOCK_ENTRIES, SHARED_ENTRIES, Entries, block_size
+from sphering.sources.sparse.storage import BLOCK_ENTRIES, SHARED_ENTRIES, Entries, block_size
 
 # Loading Numba takes half a second, which a fit of fewer entries would not win back.
 COMPILED_ENTRIES = 2**21
@@ -27,7 +27,7 @@ def kernels_for(entries: int) -> Any:
 @cache
 def _compiled() -> Any:
     try:
-        return import_module("sphering.sources.sparse_numba")
+        return import_module("sphering.sources.sparse.compiled")
     except ImportError:  # Numba is absent, or refuses this release of NumPy.
         return None
 

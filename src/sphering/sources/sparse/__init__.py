@@ -1,0 +1,1 @@
+"""SciPy's sparse matrices: passes that visit only the stored cells."""
