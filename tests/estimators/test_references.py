@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 
 import sphering
+from tests.system import require
 
 IRIS = load_iris().data
 
@@ -121,8 +122,8 @@ def test_rs_whitening_on_usarrests(method):
     assert_allclose((whitener.transform(ARRESTS[:4]) ** 2).sum(axis=1), R_MAHALANOBIS, rtol=1e-11)
 
 
-@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's package dataset-fashion-mnist")
 def test_all_of_fashion_mnist_comes_back_bit_for_bit():
+    require(FASHION.exists(), "dataset-fashion-mnist")
     images = np.frombuffer(gzip.decompress(FASHION.read_bytes()), np.uint8, offset=16)
     images = images.reshape(60_000, 28, 28)
     whitener = sphering.Whitener()

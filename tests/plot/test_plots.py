@@ -14,6 +14,7 @@ import sphering
 from sphering import plot
 from sphering.plot import points, style
 from tests.data import correlated
+from tests.system import require
 
 IRIS, WINE = load_iris(), load_wine(as_frame=True).data
 PLOTS = {
@@ -69,8 +70,7 @@ def test_names_are_shown_literally(name, ax):
 
 def test_chinese_names_find_a_font(ax):
     # A letter that no listed font has is a warning, and so an error here.
-    if style._family_with("花") is None:
-        pytest.skip("No font with Chinese letters is installed.")
+    require(style._family_with("花"), "fonts-wqy-microhei")
     frame = pd.DataFrame(IRIS.data, columns=["花萼长", "花萼宽", "花瓣长", "花瓣宽"])
     labels = pd.Series(np.array(["_山", "$变$", "弗"])[IRIS.target], name="品种")
     texts = drawn(plot.biplot(sphering.PCA(2).fit(frame), frame, labels, ax=ax))

@@ -15,6 +15,7 @@ from sklearn.datasets import load_iris
 
 import sphering
 from sphering.plot import style
+from tests.system import require
 
 NAMES = [
     "<script>window.hit=1</script>",
@@ -33,9 +34,7 @@ FLAGS = (
 def page(tmp_path_factory):
     """A browser that has loaded a report whose every name is hostile."""
     browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (browser and driver):
-        refuse = pytest.fail if os.environ.get("CI") else pytest.skip
-        refuse("This needs Debian's chromium and chromium-driver.")
+    require(browser and driver, "chromium and chromium-driver")
     iris, path = load_iris(), tmp_path_factory.mktemp("report") / "report.html"
     frame = pd.DataFrame(iris.data, [f"flower {row}" for row in range(150)], NAMES)
     frame.loc[ROW] = 7, 5.5, 3, 2
