@@ -2,8 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := dask,faiss,numba,onnx,torch
+# Few of the installed modules are used. Python compiles those on first use, and must keep them.
+INSTALL := install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench pictures
+.PHONY: demo test test-lowest lint bench pictures reference
 
 demo: DEMO := build/demo
 demo: .venv/.base
@@ -18,6 +21,10 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/pytest -q -n auto
 
+# The same tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: build/lowest/.test
+	build/lowest/bin/pytest -q -n auto
+
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -31,16 +38,26 @@ bench: .venv/.bench
 pictures: .venv/.test
 	$(BIN)/python docs/images/draw.py
 
+reference: .venv/.base
+	$(BIN)/python docs/reference.py
+
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q 'pip>=25.1'
-	$(BIN)/pip install -q -e .
+	$(BIN)/pip $(INSTALL) 'pip>=25.1'
+	$(BIN)/pip $(INSTALL) -e .
 	touch $@
 
 .venv/.test: .venv/.base
-	$(BIN)/pip install -q -e '.[$(EXTRAS)]' --group test --group lint
+	$(BIN)/pip $(INSTALL) -e '.[$(EXTRAS)]' --group test --group lint
 	touch $@
 
 .venv/.bench: .venv/.test
-	$(BIN)/pip install -q --group bench
+	$(BIN)/pip $(INSTALL) --group bench
+	touch $@
+
+build/lowest/.test: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	sed -nE 's/.*"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)".*/\1==\3/p' $< > $(@D)/pins.txt
+	$(@D)/bin/pip $(INSTALL) 'pip>=25.1'
+	$(@D)/bin/pip $(INSTALL) -e '.[$(EXTRAS)]' --group test -c $(@D)/pins.txt
 	touch $@

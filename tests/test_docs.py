@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,11 @@ def test_links_lead_somewhere(page):
     text = re.sub(r"^```.*?^```$|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.M | re.S)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", text)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(ROOT / "docs" / "reference.py")
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "Run `make reference`."
 
 
 @pytest.mark.parametrize(
