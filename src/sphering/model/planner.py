@@ -87,68 +87,116 @@ def routes(source: Source, request: Request, solver: str) -> list[Route]:
     return fitting or chosen
 
 
+class _Job(NamedTuple):
+    """What the estimates depend on: n rows of d columns, and the `count` of axes to expect."""
+
+    source: Source
+    request: Request
+    n: int
+    d: int
+    count: int
+
+    @property
+    def single(self) -> bool:
+        return self.source.layout.grain.tolerance == SINGLE_TOLERANCE
+
+    @property
+    def complete(self) -> bool:
+        return self.request.needs_all(self.n, self.d)
+
+    @property
+    def wide(self) -> bool:
+        """Whether the data is better read by columns."""
+        return isinstance(self.source, Rows) and self.n < self.d and not self.complete
+
+    @property
+    def asked(self) -> int | None:
+        """The number of axes, if that is known in advance."""
+        return None if self.request.fraction else self.count
+
+    @property
+    def read(self) -> float:
+        """The seconds that a pass spends on reading and centring."""
+        return self.n * self.d * (_CELL + self.source.read_cost)
+
+    def route(self, solver: str, reason: str, seconds: float, passes: int, floats: int) -> Route:
+        """Describe a route whose own matrices hold this many float64 numbers."""
+        return Route(seconds, Plan(solver, reason, passes, _BLOCKS + 8 * floats))
+
+
 def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route]:
     """Estimate the time and memory of each solver that can do this job."""
-    side, complete = min(n, d), request.needs_all(n, d)
     count = request.size(n, d)
     if request.fraction is not None:
-        count = math.ceil(side**request.fraction / 2)  # About right if variances fall as 1/i.
-    asked = None if request.fraction else count
-    single = source.layout.grain.tolerance == SINGLE_TOLERANCE
-    narrow = 0.5 if (single and source.rereadable) or source.layout.dtype.itemsize == 1 else 1
-    read, result = n * d * (_CELL + source.read_cost), 8 * count * d
+        count = math.ceil(min(n, d) ** request.fraction / 2)  # Right if variances fall as 1/i.
+    job = _Job(source, request, n, d, count)
+    estimates = [_covariance]
+    if source.rereadable:
+        estimates += [_direct, _gram] if job.wide else [_direct]
+        estimates += [] if job.complete or count == d else [_randomized, _lanczos]
+    return {route.plan.solver: route for route in (estimate(job) for estimate in estimates)}
 
+
+def _covariance(job: _Job) -> Route:
+    source, _, n, d, _ = job
     reason = f"the {d:,} × {d:,} covariance is the quickest exact route"
     if not source.rereadable:
         reason = "the data can be read only once"
-    elif complete and n < d:
+    elif job.complete and n < d:
         reason = f"the method needs all {d:,} axes"
-    seconds = read * narrow + n * d * d * _FLOP * narrow
+    narrow = (job.single and source.rereadable) or source.layout.dtype.itemsize == 1
+    seconds = (job.read + n * d * d * _FLOP) * (0.5 if narrow else 1)
+    if source.sparsity and source.sparsity.moments < math.inf:
+        seconds = n * source.sparsity.moments
+    floats = d * d * (4 if is_partial(d, job.asked) else 7)
+    return job.route("covariance_eigh", reason, seconds + _eigen(d, job.asked), 1, floats)
+
+
+def _direct(job: _Job) -> Route:
+    _, _, n, d, count = job
+    floats = count * d + 8 * n * math.isqrt(n * d) if job.wide else 24 * d * d
+    return job.route("full", "", math.inf, 2, floats)
+
+
+def _gram(job: _Job) -> Route:
+    source, _, n, d, count = job
+    assert isinstance(source, Rows)
     sparse = source.sparsity
-    if sparse and sparse.moments < math.inf:
-        seconds = n * sparse.moments
-    seconds += _eigen(d, asked)
-    size = _BLOCKS + 8 * d * d * (4 if is_partial(d, asked) else 7)
-    offers = {"covariance_eigh": Route(seconds, Plan("covariance_eigh", reason, 1, size))}
-    if not source.rereadable:
-        return offers
+    if sparse and sparse.gram < math.inf:
+        seconds = n * (sparse.diagonal + sparse.gram + sparse.product * count / (2 * lanczos.WIDTH))
+    else:
+        seconds = (3 if sparse else 4) * job.read + 2 * n * d * source.band_cost
+        seconds += n * d * (n + 2 * count) * _FLOP
+    seconds += _STEP + _eigen(n, job.asked)
+    reason = f"the data is wide, and its Gram matrix only {n:,} × {n:,}"
+    return job.route("gram", reason, seconds, 3, count * d + 7 * n * n)
 
-    wide = isinstance(source, Rows) and n < d and not complete
-    size = result + 64 * n * math.isqrt(n * d) if wide else 8 * 24 * d * d
-    offers["full"] = Route(math.inf, Plan("full", "", 2, _BLOCKS + size))
-    if wide:
-        reason = f"the data is wide, and its Gram matrix only {n:,} × {n:,}"
-        seconds = _STEP + 4 * read + n * d * (n + 2 * count) * _FLOP + _eigen(n, asked)
-        seconds += 2 * n * d * getattr(source, "band_cost", 0) - (read if sparse else 0)
-        if sparse and sparse.gram < math.inf:
-            combining = sparse.product * count / (2 * lanczos.WIDTH)
-            seconds = _STEP + n * (sparse.diagonal + sparse.gram + combining) + _eigen(n, asked)
-        offers["gram"] = Route(seconds, Plan("gram", reason, 3, _BLOCKS + result + 56 * n * n))
-    if complete or count == d:
-        return offers
 
-    passes = randomized.iterations(request, count, side) + 2
-    size = _BLOCKS + 8 * 8 * d * (count + request.n_oversamples)
-    offers["randomized"] = Route(math.inf, Plan("randomized", "", passes, size))
+def _randomized(job: _Job) -> Route:
+    _, request, n, d, count = job
+    passes = randomized.iterations(request, count, min(n, d)) + 2
+    return job.route("randomized", "", math.inf, passes, 8 * d * (count + request.n_oversamples))
+
+
+def _lanczos(job: _Job) -> Route:
+    source, _, n, d, count = job
+    sparse, full, block = source.sparsity, lanczos.WIDTH, lanczos.block_width(source)
     # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
-    passes = math.ceil((6 if single else 8) + (2.6 if single else 3) * count / lanczos.WIDTH)
-    block = lanczos.block_width(source)
+    passes = math.ceil(6 + 2.6 * count / full if job.single else 8 + 3 * count / full)
     basis = min(d, lanczos.basis_size(count, block))
-    rate = _THIN_FLOP * (0.5 if single else 1)
-    step = _STEP + n * (
-        sparse.product if sparse else d * (4 * lanczos.WIDTH * rate + source.read_cost)
-    )
     length = n if lanczos.goes_by_rows(source) else d
-    step += lanczos.WIDTH * (4 * length * basis * _THIN_FLOP + 16 * d * _CELL * bool(sparse))
-    step += _eigen(basis // 2, None)
+    step = _STEP + 4 * full * length * basis * _THIN_FLOP + _eigen(basis // 2, None)
+    if sparse:
+        step += n * sparse.product + 16 * full * d * _CELL
+    else:
+        step += n * d * (4 * full * _THIN_FLOP * (0.5 if job.single else 1) + source.read_cost)
     # A quarter of the block takes twice the passes, each half as long.
-    narrowing = math.sqrt(lanczos.WIDTH / block)
-    passes, step = math.ceil(passes * narrowing), step / narrowing
+    narrowing = math.sqrt(full / block)
+    passes = math.ceil(passes * narrowing)
+    seconds = (n * sparse.diagonal if sparse else job.read) + passes * step / narrowing
+    floats = d * (basis + 4 * count + 8 * full) + 4 * basis**2
     reason = f"{count:,} components are few for {d:,} columns"
-    size = _BLOCKS + 8 * (d * (basis + 4 * count + 8 * lanczos.WIDTH) + 4 * basis**2)
-    seconds = (n * sparse.diagonal if sparse else read) + passes * step
-    offers["arpack"] = Route(seconds, Plan("arpack", reason, passes, size))
-    return offers
+    return job.route("arpack", reason, seconds, passes, floats)
 
 
 def _eigen(size: int, count: int | None) -> float:
