@@ -73,6 +73,7 @@ assert "rich" not in sys.modules
 
 
 @pytest.mark.parametrize(("solver", "fatal_read"), [("covariance_eigh", 5), ("arpack", 450)])
+@pytest.mark.blas_threads
 def test_ctrl_c_stops_every_thread_and_restores_all(impatient, monkeypatch, solver, fatal_read):
     reads = []
 

@@ -14,6 +14,8 @@ from tests.data import correlated
 
 X = correlated(150_000, 8)
 
+pytestmark = pytest.mark.blas_threads
+
 
 def limits():
     return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]

@@ -61,7 +61,8 @@ def test_scikit_learns_own_tests_of_pca():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.estimators.substitute"]
     command += ["-p", "no:cacheprovider", "--pyargs", "sklearn.decomposition.tests.test_pca"]
     command += ["-c", os.devnull]
-    run = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    root, alone = Path(__file__).parents[2], os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    run = subprocess.run(command, capture_output=True, text=True, cwd=root, env=alone)
     assert run.returncode == 0, run.stdout[-5000:]
 
 

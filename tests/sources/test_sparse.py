@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 import sphering
+from sphering.core import threads
 from sphering.sources.sparse import centring, products, storage
 from sphering.sources.sparse import rows as sparse_rows
 from tests.data import assert_white, variances
@@ -79,8 +79,6 @@ def cut_into(monkeypatch, entries):
 def blocked(monkeypatch):
     """Send small matrices down the path of large ones, in two threads."""
     cut_into(monkeypatch, 1500)
-    with threadpool_limits(2):
-        yield
 
 
 def assert_same_fit(found, expected, rtol=1e-9):
@@ -230,7 +228,7 @@ def test_a_large_matrix_is_never_copied_whole(monkeypatch, form, solver):
     matrix = matrix.multiply(np.arange(1, 201, dtype=np.float32) ** -1).asformat(form)
     pca.fit(matrix.tocsr()[:2000])  # Imports are not working memory.
     tracemalloc.start()
-    with threadpool_limits(1):
+    with threads.reserved(1):
         pca.fit(matrix).transform(matrix)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import zarr
 from numpy.testing import assert_allclose, assert_array_equal
-from threadpoolctl import threadpool_limits
 from zarr.storage import MemoryStore, WrapperStore
 
 import sphering
@@ -21,8 +20,6 @@ from tests.data import correlated
 def small_slabs(monkeypatch):
     monkeypatch.setattr(outputs, "STORED_BYTES", 2**12)
     monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
-    with threadpool_limits(2):
-        yield
 
 
 @pytest.fixture(params=["hdf5", "zarr"])
