@@ -1,9 +1,10 @@
+import errno
 import os
 import stat
 
 import pytest
 
-from sphering.files.atomic import replacing
+from sphering.files.atomic import new_folder, replacing
 
 
 def test_target_changes_only_when_the_writing_is_done(tmp_path):
@@ -67,3 +68,10 @@ def test_errors_name_the_target(tmp_path, name, error):
     with pytest.raises(error) as caught, replacing(tmp_path / name):
         pass
     assert caught.value.filename == str(tmp_path / name)
+
+
+@pytest.mark.parametrize("writer", [replacing, new_folder])
+def test_a_failed_write_names_the_target(tmp_path, writer):
+    with pytest.raises(OSError, match=r"full.*result'"), writer(tmp_path / "result"):
+        raise OSError(errno.ENOSPC, "The disk is full")
+    assert not list(tmp_path.iterdir())

@@ -123,3 +123,9 @@ def test_random_damage_gives_a_model_or_a_clear_error():
     draw = random.Random(0)
     outcomes = [check_model(draw.randbytes(draw.choice([5, 8]))) for _ in range(1000)]
     assert 0 < sum(outcomes) < len(outcomes)
+
+
+def test_header_nested_too_deeply(tmp_path):
+    np.savez(tmp_path / "deep.npz", header=np.array(b"[" * 100_000))
+    with pytest.raises(ValueError, match="damaged"):
+        sphering.load(tmp_path / "deep.npz")

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -26,18 +26,21 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = given.resolve()
     temporary = target.with_name(f".sphering-{os.urandom(6).hex()}{given.suffix}")
     try:
-        _create_like(temporary, target)
-    except OSError as error:
-        # The user knows the target's name, not the temporary one.
-        raise OSError(error.errno, error.strerror, str(given)) from None
-    try:
+        try:
+            _create_like(temporary, target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(given)) from None
         yield temporary
         with temporary.open("rb+") as written:
             # Without this a power cut can leave the new name on a file that is still empty.
             os.fsync(written.fileno())
         temporary.replace(target)
+    except OSError as error:
+        _name_target(error, temporary, given)
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):  # It was renamed, or never made.
+            temporary.unlink()
 
 
 @contextmanager
@@ -59,8 +62,17 @@ def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
                 entry.rename(target / entry.name)
         else:
             temporary.rename(target)
+    except OSError as error:
+        _name_target(error, temporary, Path(path))
+        raise
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _name_target(error: OSError, temporary: Path, target: Path) -> None:
+    """A failed write names no file, or the temporary one. The user knows the target's name."""
+    if error.errno and str(error.filename or temporary).startswith(str(temporary)):
+        error.filename = str(target)
 
 
 def _create_like(temporary: Path, target: Path) -> None:

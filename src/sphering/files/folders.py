@@ -1,11 +1,13 @@
 """Folders of pictures, and of their scores, read a batch at a time."""
 
+import io
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from tokenize import TokenError
 from typing import TypeVar
 
 import numpy as np
@@ -68,6 +70,13 @@ def open_pictures(path: Path) -> Folder:
     if not files:
         raise PictureError(f"{path} has no PNG, JPEG or TIFF files. Pass a folder of pictures.")
     return Folder(path, [images.survey(file) for file in files], skipped)
+
+
+def write_scores(path: Path, scores: Array) -> None:
+    """Save one picture's scores. Writing to a file itself, NumPy would not say why it failed."""
+    packed = io.BytesIO()
+    np.save(packed, scores)
+    path.write_bytes(packed.getbuffer())
 
 
 def write_channels(folder: Folder, target: Path) -> None:
@@ -159,8 +168,9 @@ def _stacks(
 def _mapped(file: Path) -> Array:
     """Open scores without reading them, which also checks the size that the header claims."""
     try:
-        scores = np.lib.format.open_memmap(file, "r")
-    except ValueError as error:
+        with np.errstate(over="raise"):
+            scores = np.lib.format.open_memmap(file, "r")
+    except (ValueError, ArithmeticError, SyntaxError, TokenError) as error:
         raise PictureError(f"{file} is damaged ({error}). Write it again.") from None
     if scores.dtype.kind != "f" or not scores.size:
         raise PictureError(f"{file} holds no scores. Move it out of the folder.")

@@ -27,6 +27,9 @@ VERSION = 1
 Header: TypeAlias = dict[str, Any]
 Built = TypeVar("Built")
 
+# What a header that is not as it was written can lead to. JSON nested too deeply is the last.
+_DAMAGE = (zipfile.BadZipFile, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
+
 # The shape of each array, in terms of d features, k components, m outputs and r axes to impute by.
 _UNITS = {"centre": "d", "remainder": "d", "spread": "d", "live": "d", "noise": "d"}
 _SPECTRUM = {"variances": "k", "axes": "kd", "stand_ins": "k"}
@@ -114,8 +117,8 @@ def load(path: str | os.PathLike[str]) -> Saved:
     model, notes = read(path, lambda *file: None if "window" in file[0] else model_in(*file))
     if model is None:
         raise ValueError(
-            f"{os.fspath(path)} holds a BlockWhitener or a ConvWhitener. Use it on a folder of "
-            "pictures, or open it with sphering.load."
+            f"{os.fspath(path)} holds a BlockWhitener or a ConvWhitener. The commands apply "
+            "those only to a folder of pictures. For other data, open it with sphering.load."
         )
     return Saved(model, notes)
 
@@ -132,7 +135,7 @@ def read(
                 raise KeyError("format")
             if header["version"] <= VERSION:
                 return build(header, archive), dict(header["notes"])
-        except (zipfile.BadZipFile, LookupError, TypeError, ValueError, ArithmeticError) as error:
+        except _DAMAGE as error:
             raise ValueError(
                 f"{os.fspath(path)} is not a sphering model, or is damaged ({error}). Pass a file "
                 "written by save or --model."

@@ -170,3 +170,20 @@ def test_file_that_is_cut_short(read, tmp_path, form):
     }[form](path)
     with pytest.raises(TableError, match="damaged"):
         read(path.read_bytes()[:-30], name=f"cut.{form}")
+
+
+def test_workbook_stretched_by_a_stray_cell(read, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "stray.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", [1.5, 2])
+        sheet.write("AN1000000", "x")
+    with pytest.raises(TableError, match="only 3 cells hold anything"):
+        read(tmp_path / "stray.xlsx")
+
+
+def test_npy_whose_size_overflows(read, tmp_path):
+    with (tmp_path / "huge.npy").open("wb") as file:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**10, 10**10)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(TableError, match="damaged"):
+        read(tmp_path / "huge.npy")

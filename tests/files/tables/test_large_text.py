@@ -134,3 +134,8 @@ def test_many_short_lines_under_a_wide_table(read):
 def test_columns_past_the_limit(read):
     with pytest.raises(TableError, match="the limit is 1,000,000"):
         read("1," * limits.MAX_COLUMNS + "1\n")
+
+
+def test_late_percentage(read, small_blocks):
+    with pytest.raises(TableError, match=f"line {LATE + 2:,}, column 'b' has '5%'"):
+        read(text(changed(2, "5%")))

@@ -28,6 +28,8 @@ LABELS = {
     "patient_id": (B, "identifiers"),
     "SampleID": (["12345678901234567890", *B[1:]], "identifiers"),
     "date": ([f"2024031{i}" for i in range(10)], "identifiers"),
+    "Subject": (B, "identifiers"),
+    "Datum": ([f"202403{i + 22}" for i in range(10)], "dates"),
     "_": (["5", "3", "9", "11", "2", "40", "8", "1", "7", "6"], "identifiers"),
     "n": ([str(i + 1) for i in range(10)], "row numbers"),
     "obs": ([str(i) for i in range(10)], "row numbers"),
@@ -203,3 +205,66 @@ def test_encoding_and_separator_can_be_named(read):
 def test_impossible_option(read, option):
     with pytest.raises(TableError, match=f"--{next(iter(option))}"):
         read(table_of(a=A, b=B), **option)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (with_cell(A, 3, "50%"), "line 5, column 'a' has '50%', among numbers without %"),
+        (with_cell([f"{x}%" for x in A], 3, "0.2"), "line 2, .* among numbers without %"),
+        (with_cell([f"${x}" for x in A], 3, "€4"), r"line 5, .* '€4', after '\$1.5'"),
+        (with_cell([f"US${x}" for x in A], 3, "C$4"), r"line 5, .* 'C\$4', after 'US\$1.5'"),
+    ],
+)
+def test_column_on_two_scales(read, cells, message):
+    with pytest.raises(TableError, match=f"{message}.*--labels a"):
+        read(table_of(a=cells, b=B))
+    assert read(table_of(a=cells, b=B), labels=("a",)).carried == {"a": cells}
+
+
+@pytest.mark.parametrize("cells", [["$1", *A[1:]], ["0", "0%", "NA", *(f"{x}%" for x in A[3:])]])
+def test_bare_amounts_and_zeros_are_on_the_same_scale(read, cells):
+    assert read(table_of(a=cells, b=[f"{x} €" for x in B])).features == ["a", "b"]
+
+
+@pytest.mark.parametrize("marks", [('"', '"'), ('"Big', '"Small" one')])
+def test_stray_quotation_marks_do_not_swallow_rows(read, marks):
+    kinds = [*"abc", marks[0], *"efg", marks[1], *"ij"]
+    with pytest.raises(TableError, match=r"line 5 opens a cell .* down to line 9"):
+        read(table_of(a=A, kind=kinds, b=B))
+    assert read(table_of(a=A, kind=[x.replace('"', "") for x in kinds], b=B)).n_rows == 10
+
+
+def test_an_address_over_two_lines_is_one_cell(read):
+    assert read(table_of(a=A, home=['"12, High St\nLeeds"'] * 10)).n_rows == 10
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [",47,308"],
+        ["All,47,308"],
+        ["Total (all towns),47,308"],
+        ["Mean,4.7,30.8", "SD,3.1,45.4"],
+        ["", "Min,0.5,3", "Max,9.25,150", "Average,4.7,30.8", "St. dev.,3.1,45.4", "n,10,10"],
+        ["Total,47,308", "Mean,4.7,30.8", "Source: a survey"],
+    ],
+)
+def test_statistics_below_the_table(read, rows):
+    table = read(table_of(kind=list("abcdefghij"), a=A, b=B) + "\n".join(rows))
+    assert (table.n_rows, len(table.skipped)) == (10, len([*filter(None, rows)]))
+
+
+def test_sums_below_a_table_without_labels(read):
+    assert read(table_of(a=A, b=B) + "47,308\n").skipped == ["47 308"]
+
+
+@pytest.mark.parametrize("name", ["SE", "Max", "N"])
+@pytest.mark.parametrize("below", ["", "Total,47,308"])
+def test_a_last_row_with_the_name_of_a_statistic_is_data(read, name, below):
+    columns = {"a": [*A, "0.01"], "b": [*B, "1"]}
+    assert read(table_of(kind=[*"abcdefghij", name], **columns) + below).n_rows == 11
+
+
+def test_a_series_that_doubles_has_no_total(read):
+    assert read("a,b\n" + "".join(f"{2**k},{0.3 * 2**k}\n" for k in range(12))).n_rows == 12

@@ -112,6 +112,8 @@ FORMS = {
     "note padded to the width": CLEAN + ",,,\nprovisional,,,\n",
     "totals": CLEAN + TOTAL,
     "totals, means and a note": CLEAN + MEAN + "Note: rounded\n",
+    "notes and no last line end": CLEAN + TOTAL + "Source: registry\nNote: rounded",
+    "notes and old mac line ends": (CLEAN + TOTAL + "Source: registry\n").replace("\n", "\r"),
     "code fence": "```csv\n" + CLEAN + "```\n",
     "empty rows": between(CLEAN, "\n,,,\n   \n") + "\n\n,,,\n",
     "empty last column": text(end=",\n"),
@@ -169,6 +171,7 @@ def test_header_that_is_a_field_short(read, separator, names):
         ["", "7", "3", "12"],
         ["town", "2019", "2020", "2021"],
         ["town", "1990", "2005", "2010"],
+        ["gene", "0", "2", "24"],
         ["nm", "400.0", "400.67", "401.33"],
     ],
 )

@@ -56,28 +56,26 @@ class TextFile:
                 rest = piece[end:]
             else:
                 rest += piece
-        if rest:
-            yield _with_line_feeds(rest + b"\n")
 
     def _as_utf8(self) -> Iterator[bytes]:
+        """Yield the pieces, with a line feed to end the last: its notes must stay in one chunk."""
         decoder = None
-        for index, piece in enumerate(self._pieces()):
-            if self.encoding is None and _is_ascii(piece):
-                yield piece
-                continue
-            self.encoding = self.encoding or _detect(piece)
-            decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
-            try:
-                text = decoder.decode(piece, final=not piece)
-                yield (text if index else text.removeprefix("\ufeff")).encode()
-            except UnicodeError as error:
-                raise TableError(
-                    f"The file is not {self.encoding} text throughout ({error}). "
-                    "Name its encoding with --encoding, or save it as UTF-8."
-                ) from None
+        for index, (piece, is_last) in enumerate(self._pieces()):
+            if self.encoding is not None or not _is_ascii(piece):
+                self.encoding = self.encoding or _detect(piece)
+                decoder = decoder or codecs.getincrementaldecoder(self.encoding)()
+                try:
+                    text = decoder.decode(piece, final=is_last)
+                    piece = (text if index else text.removeprefix("\ufeff")).encode()
+                except UnicodeError as error:
+                    raise TableError(
+                        f"The file is not {self.encoding} text throughout ({error}). "
+                        "Name its encoding with --encoding, or save it as UTF-8."
+                    ) from None
+            yield piece + b"\n" if is_last and not piece.endswith(b"\n") else piece
 
-    def _pieces(self) -> Iterator[bytes]:
-        """Yield raw bytes: a small piece, large ones, a small one, and an empty one to finish."""
+    def _pieces(self) -> Iterator[tuple[bytes, bool]]:
+        """Yield a small piece of raw bytes, large ones and a small one; the last with True."""
         with open_bytes(self.path) as file, damaged("gzipped text", *GZIP_ERRORS):
             piece = _read_lines(file, EDGE_BYTES)
             # The first look ahead is short, since often only the head is wanted.
@@ -86,11 +84,12 @@ class TextFile:
                 if len(following) <= EDGE_BYTES:
                     piece += following
                     break
-                yield piece
+                yield piece, False
                 piece = following
             cut = piece.rfind(b"\n", EDGE_BYTES, -EDGE_BYTES) + 1
-            yield from filter(None, (piece[:cut], piece[cut:]))
-        yield b""
+            if cut:
+                yield piece[:cut], False
+            yield piece[cut:], True
 
 
 def _read_lines(file: IO[bytes] | gzip.GzipFile, size: int) -> bytes:

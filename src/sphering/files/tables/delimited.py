@@ -1,5 +1,6 @@
 """Read separated text. Polars parses regular blocks, and Python's `csv` takes the rest."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -27,6 +28,8 @@ _IRREGULAR_BYTES = 1 << 20
 
 _MOST_PADDING = 20
 """Short lines are padded, but not to many times their size, which would take time squared."""
+
+_NUMBER = re.compile(r"\s*[-+]?[0-9][-+0-9.,eE]*\s*")
 
 # Where commas separate cells, points mark decimals. Semicolons are used because commas do.
 _LIKELY_MARKS = {",": ".", ";": ","}
@@ -85,6 +88,8 @@ def _blocks(
                 size = _IRREGULAR_BYTES
             else:
                 rows, starts = dialect.split(piece)
+                for i in np.flatnonzero(np.diff(starts) > 1).tolist():
+                    _refuse_swallowed_rows(rows[i], dialect.separator, line + 1 + starts[i])
                 yield from _fitted(rows, line + 1 + np.array(starts[:-1], np.intp), known)
                 line, unfinished, start = line + starts[-1], _after(piece, starts[-1]), stop
         if start < len(chunk):
@@ -94,6 +99,18 @@ def _blocks(
             f"A quotation mark on line {line + 1:,} opens a cell that is never closed. "
             "Close it, or remove it."
         )
+
+
+def _refuse_swallowed_rows(row: list[str], separator: str, line: int) -> None:
+    """Two stray quotation marks, as for ditto, make one cell of all the rows between them."""
+    for cell in row:
+        breaks, fields = cell.count("\n"), cell.replace("\n", separator).split(separator)
+        has_rows = len(fields) == breaks * len(row) + 1
+        if has_rows and sum(bool(_NUMBER.fullmatch(each)) for each in fields) > max(breaks, 1):
+            raise TableError(
+                f"A quotation mark on line {line:,} opens a cell that takes in the rows down to "
+                f"line {line + breaks:,}. Close it on its own line, or remove it."
+            )
 
 
 def _fitted(rows: list[list[str]], lines: Indices, hints: Hints) -> Iterator[Cells]:

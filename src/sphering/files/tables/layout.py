@@ -16,6 +16,8 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|units?|[-%°$€£]|°[CF]|[kcmµnd]?(?:g|m|l|L|s|Hz|V|W|Pa)[²³23]?(?:/\w+)?|min|h"
 )
 
+_OVER_ROW_NAMES = re.compile(r"(?:\w+[ _.])?(?:id|name|label|sample|gene|subject)s?", re.IGNORECASE)
+
 _RULE = re.compile("[-=_+:]+")
 
 _STEP_TOLERANCE = 0.1
@@ -219,6 +221,9 @@ def _is_header_of_numbers(sample: Sample, index: int) -> bool:
         steps, steps_below = np.diff(top)[None], np.diff(below)
         if _ordered(steps)[0] and _are_years(top).all() and _are_years(below).mean() < 1 / 4:
             return True
+        corner = sample.rows[index][sample.used.argmax()]
+        if _ordered(steps)[0] and _OVER_ROW_NAMES.fullmatch(corner):
+            return True  # Hours or doses, which seldom climb evenly.
         if len(top) == 2:
             return False  # Any two numbers are an even step apart.
         if _even(steps)[0] and (steps[0, 0] > 0 or len(top) >= _ORDERED_BY_DESIGN):

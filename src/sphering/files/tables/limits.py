@@ -15,6 +15,9 @@ MAX_WORKBOOK_BYTES = 1 << 30
 MAX_SHEET_CELLS = 50_000_000
 """In the rectangle that holds a sheet's cells, all of which the workbook parser allocates."""
 
+ANY_SHEET_CELLS = 5_000_000
+"""A rectangle this small is read however few of its cells are filled."""
+
 BLOCK_BYTES = 16 << 20
 """Text or numbers handled at once: enough for every thread, and far more than a call's cost."""
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -24,19 +25,26 @@ _ENTRY_BYTES = 32
 def npy_table(path: Path, options: ReadOptions) -> Table:
     """The array in a .npy file. With more than two axes, it is a stack of samples."""
 
-    def mapped() -> NDArray[Any]:
-        with damaged("a .npy array of numbers", ValueError, EOFError, SyntaxError, TokenError):
+    def stored() -> NDArray[Any]:
+        errors = (ValueError, ArithmeticError, EOFError, SyntaxError, TokenError)
+        with damaged("a .npy array of numbers", *errors), np.errstate(over="raise"):
             array = np.lib.format.open_memmap(path, mode="r")
         if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
             raise TableError(
                 f"The array has type {array.dtype} and shape {array.shape}, "
                 "but a table needs rows and columns of real numbers."
             )
-        matrix = np.asarray(array).reshape(len(array), -1)
+        return np.asarray(array)
+
+    def mapped() -> NDArray[Any]:
+        matrix = stored().reshape(shape[0], -1)
         return matrix.T if options.features_in_rows else matrix
 
+    shape = stored().shape
     # Each batch maps the file afresh, so that the pages it has read are given back.
-    return _table("NumPy array", mapped, options)
+    table = _table("NumPy array", mapped, options)
+    is_stack = len(shape) > 2 and not (options.features_in_rows or options.columns or table.labels)
+    return replace(table, sample_shape=shape[1:]) if is_stack else table
 
 
 def market_table(path: Path, options: ReadOptions) -> Table:

@@ -31,7 +31,7 @@ _MISSING = [
     *("–", "—", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
 ]
 _SPACES = " \u00a0\u2009\u202f"
-_CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc})"
+CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc})"
 
 
 def _spelling(mark: str, group: str) -> str:
@@ -39,7 +39,7 @@ def _spelling(mark: str, group: str) -> str:
     groups = f"(?:[{group}][0-9]{{2}})*" if group == "," else ""  # India writes 12,34,567.
     grouped = f"[1-9][0-9]{{0,2}}{groups}(?:[{group}'’{_SPACES}][0-9]{{3}})+"
     digits = f"(?:(?:[0-9]+|{grouped})(?:[{mark}][0-9]+)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    before, after = f"{_CURRENCY}[{_SPACES}]*", f"[{_SPACES}]*(?:%|{_CURRENCY})"
+    before, after = f"{CURRENCY}[{_SPACES}]*", f"[{_SPACES}]*(?:%|{CURRENCY})"
     amount = f"(?:{before})?{digits}(?:{after})?"
     negative = rf"{before}(?:[-−–]{digits}|\({digits}\))|\({amount}\)|{amount}-"
     return f"^(?:[-+−–]?{amount}|{negative})$"

@@ -11,6 +11,7 @@ from sphering.files.tables.options import ReadOptions
 
 IDENTIFIER = re.compile(
     r"(?:^|[\W_])(?:id|date|timestamp|zip|zipcode|postcode)\W*$|^id[\W_]|(?-i:[a-z]I[dD])$"
+    r"|^(?:sample|subject|participant|patient|no\.|nr\.?|#|编号|序号)$"
     r"|^Unnamed: 0$|^__index_level_\d+__$",
     re.IGNORECASE,
 )

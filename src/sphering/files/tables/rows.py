@@ -12,11 +12,23 @@ from sphering.files.tables.numbers import Floats, Kind, Mask
 _REMARK = re.compile(r"^[#*`]|:(?:\s|$)|\s=\s|^(?:sources?|notes?)\b", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S+\s+\S+\s+\S")
 _TOTAL = re.compile(
-    r"(?:(?:grand )?totals?|totale|sum|summe|gesamt|mean|average|[合总]计|平均值?):?", re.IGNORECASE
+    r"(?:(?:grand |overall )?(?:totals?|mean|average)|totale|sum|summe|gesamt|avg|mittelwert"
+    r"|moyenne|[合总]计|平均值?)(?:\W.*)?",
+    re.IGNORECASE,
 )
+_STATISTIC = re.compile(
+    r"(?:st(?:an)?d?(?:ard)?\W*(?:dev|err)[\w.]*|std|variance|min|minimum|maximum|median|count"
+    r"|标准差)\W*",
+    re.IGNORECASE,
+)
+# These name people, states and countries too, so they count only below another statistic.
+_SHORT_STATISTIC = re.compile(r"(?:s\.?d|s\.?e\.?m?|var|%?cv|%?rsd|max|range|n)\W*", re.IGNORECASE)
 
 _TOTAL_TOLERANCE = 0.01
 """A total is often rounded, or made from figures that have since been."""
+
+_FEWEST_SUMMED_ROWS = 5
+"""With fewer, a last row can be the sum of the others by chance."""
 
 _MOST_NOTES = 200
 
@@ -100,6 +112,15 @@ class _Tally:
             agrees = np.isclose(row, np.stack([sums, means]), rtol=_TOTAL_TOLERANCE, atol=0)
         return bool(2 * agrees.any(axis=0)[checked].sum() >= checked.sum())
 
+    def ends_in_sums(self, previous: Floats, last: Floats) -> bool:
+        """Whether the `last` row (w,) is so plainly a row of sums that it needs no name."""
+        checked = ~np.isnan(last) & ~self.doubtful
+        with np.errstate(all="ignore"):
+            agrees = np.isclose(last, self.sums - last, rtol=_TOTAL_TOLERANCE, atol=0)
+            # In a series that doubles, as dilutions do, each row is the sum of those before.
+            telling = (np.abs(last) > 3 * np.abs(previous)) & (self.numbers > _FEWEST_SUMMED_ROWS)
+        return bool(agrees[checked].all() and telling[checked].sum() > 1)
+
 
 def _may_be_thousands(cells: Cells) -> Mask:
     """The text columns whose values may yet be multiplied by a thousand."""
@@ -113,8 +134,11 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
     filled_rows = np.flatnonzero(~cells.empty_rows())
     tail = filled_rows[-_MOST_NOTES:]
     notes = np.zeros(len(cells), bool)
+    if len(tail) > 1 and tally.ends_in_sums(*cells.values[tail[-2:]]):
+        notes[tail[-1]] = True
     if not tail.size or not (cells.kinds[tail[-1]] == Kind.TEXT).any():
         return notes
+    start = tail[-1] if notes.any() else len(cells)
     notes[tail] = True
     last = cells.take(notes)
     kinds = last.all_kinds()
@@ -126,17 +150,24 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
     )
     used = np.count_nonzero(numeric | (body != Kind.BLANK).any(axis=0))
 
-    start = len(cells)
+    total, is_open = None, False
     for i in reversed(range(len(tail))):
         if not (kinds[i] == Kind.TEXT).any():
             break
         words = int(np.count_nonzero(kinds[i, numeric] == Kind.TEXT))
         values = np.count_nonzero(kinds[i, numeric] != Kind.BLANK) - words
         text = _joined(last, i)
-        total = any(map(_TOTAL.fullmatch, last.row(i)))
-        if total and values and tally.explains(last.values[i], last.values[i:]):
-            start = tail[i]
+        is_total = any(map(_TOTAL.fullmatch, last.row(i)))
+        name = next(filter(None, last.row(i)))
+        if values and (is_total or _STATISTIC.fullmatch(name) or _SHORT_STATISTIC.fullmatch(name)):
+            # Statistics go together, once a total or a mean among them fits the rows above.
+            total = i if is_total else total
+            fits = total is not None and tally.explains(last.values[total], last.values[i:])
+            is_open = not fits or bool(_SHORT_STATISTIC.fullmatch(name))
+            start = start if is_open else tail[i]
             continue
+        if is_open:
+            break
         filled = np.count_nonzero(kinds[i])
         ragged = last.excess[i] != 0
         if values >= max(words, 1) and 2 * filled > used and not (ragged and _REMARK.search(text)):

@@ -65,6 +65,10 @@ def _fill(book: xlsxwriter.Workbook, frames: Iterator[pl.DataFrame], header: boo
 
 def _storable(column: pl.Series) -> pl.Series:
     """`column` as numbers or dates where a sheet holds those exactly, and otherwise as text."""
+    if column.dtype == pl.String:
+        # Labels are read as text. As such, ids and days would not match those of other sheets.
+        readings = column.cast(pl.Int64, strict=False), column.str.to_date("%F", strict=False)
+        column = next((each for each in readings if each.cast(pl.String).equals(column)), column)
     dtype = column.dtype
     if dtype.is_float() and not column.is_infinite().any():
         return column.fill_nan(None)

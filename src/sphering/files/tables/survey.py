@@ -6,9 +6,10 @@ import numpy as np
 
 from sphering.files.tables.cells import Cells, Grid, Hints
 from sphering.files.tables.errors import TableError, listed, quoted
-from sphering.files.tables.numbers import Indices, Kind, Mask
+from sphering.files.tables.numbers import Floats, Indices, Kind, Mask
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.roles import IDENTIFIER, chosen_columns, column_names
+from sphering.files.tables.symbols import Symbols
 
 _FEWEST_NUMBERED_ROWS = 5
 """A shorter run of 1, 2, 3 is as likely to be a measurement as a count of the rows."""
@@ -35,7 +36,8 @@ class Survey:
 
         self._declared = np.isin(np.arange(grid.width), [*labels, *grid.labels])
         self._identifier = np.array([bool(IDENTIFIER.search(name)) for name in self.names])
-        self._whole, self._counting = np.ones((2, grid.width), bool)
+        self._whole, self._counting, self._dates = np.ones((3, grid.width), bool)
+        self._symbols = Symbols(grid.width)
         self._origin = np.zeros(grid.width)
         self._range = np.repeat([[np.inf], [-np.inf]], grid.width, axis=1)
         self._index: int | None = None
@@ -43,6 +45,7 @@ class Survey:
     def add(self, cells: Cells) -> None:
         """Take in the next block, and settle the columns that it leaves in no doubt."""
         self._count(cells)
+        self._symbols.add(cells)
         self._follow_whole_numbers(cells)
         self.rows += len(cells)
         settled = self.hints.point | self.hints.comma
@@ -92,7 +95,7 @@ class Survey:
             self.counts[kind, columns] += count
 
     def _follow_whole_numbers(self, cells: Cells) -> None:
-        """Track which columns hold only whole numbers, and which of those count the rows."""
+        """Track which columns hold only whole numbers, and which of those count or date rows."""
         if not self.rows:
             self._origin = cells.values[0].copy()
             self._counting = np.isin(self._origin, (0, 1))
@@ -104,6 +107,9 @@ class Survey:
         self._whole[columns] = ((values == np.rint(values)) | np.isnan(values)).all(axis=0)
         positions = self.rows + np.arange(len(cells))[:, None]
         self._counting[columns] &= (values == self._origin[columns] + positions).all(axis=0)
+        self._dates[columns] &= _are_dates(values[:1])  # One row rules out nearly every column.
+        dated = self._dates[columns]
+        self._dates[columns[dated]] = _are_dates(values[:, dated])
         self._range[0, columns] = np.fmin(self._range[0, columns], np.fmin.reduce(values))
         self._range[1, columns] = np.fmax(self._range[1, columns], np.fmax.reduce(values))
         # Repeats are looked for within a block only, so that memory does not grow with the file.
@@ -120,6 +126,7 @@ class Survey:
             "empty": numbers == 0,
             "codes": self._whole & (self.counts[Kind.CODE] > 0),
             "identifiers": self._whole & (self._identifier | index),
+            "dates": self._whole & self._dates & (numbers >= _FEWEST_NUMBERED_ROWS),
             "row numbers": self._counting & (self.rows >= _FEWEST_NUMBERED_ROWS),
         }
         if self.chosen is not None:
@@ -169,6 +176,12 @@ class Survey:
                 f"{listed([*map(quoted, self.names)])}. Name the features with --columns."
             )
         self._refuse_stray_text(features)
+        if clash := self._symbols.clash(features, self.counts[Kind.PLAIN :].sum(axis=0)):
+            j, line, cells = clash
+            raise TableError(
+                f"On {self.grid.place(line, j)}, column {quoted(self.names[j])} has {cells}. Give "
+                f"it one unit throughout, or make it a label with --labels {self._option(j)}."
+            )
         point, comma = self._marks()
         for j in features[~(point | comma)[features]].tolist():
             comma[j] = self._guess_comma(j)
@@ -222,3 +235,11 @@ class Survey:
             for j, text in found
             if _WITH_UNIT.fullmatch(text)
         ]
+
+
+def _are_dates(values: Floats) -> Mask:
+    """The columns of whole `values` (n, d) that hold only days written as 20240315, or gaps."""
+    with np.errstate(invalid="ignore"):
+        year, month, day = values // 10_000, values // 100 % 100, values % 100
+    is_date = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
+    return np.asarray(((is_date & (day >= 1) & (day <= 31)) | np.isnan(values)).all(axis=0))

@@ -64,6 +64,8 @@ class Table:
         The count of all rows, and of those with a missing cell.
     gaps
         The count of missing cells in each feature that has any.
+    sample_shape
+        The shape of a row, if the table is a stack of samples with several axes.
     skipped
         Titles, notes and totals that are not part of the table.
     notices
@@ -83,6 +85,7 @@ class Table:
     n_rows: int
     n_incomplete: int
     gaps: dict[str, int]
+    sample_shape: tuple[int, ...] = ()
     skipped: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     batches: Callable[[], Iterator[Batch]]

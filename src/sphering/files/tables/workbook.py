@@ -19,8 +19,16 @@ from sphering.files.tables.options import ReadOptions
 _SAMPLE_CELLS = 50_000
 _FEWEST_SAMPLE_ROWS = 50
 
+_CELL_BYTES = 64
+"""The parser's 32 for a cell, and its text and its number in Polars."""
+
+_MOST_EMPTINESS = 100
+"""A rectangle with this many cells for each filled one is stretched by a stray entry."""
+
 # A cell that has only a style closes itself, and takes no room.
 _FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})([0-9]{1,10})["'][^>/]{0,200}>""")
+# fastexcel gives a time of day the date before Excel's first, and a date a midnight.
+_MADE_UP = "^(?:1899-12-31 (?<time>[0-9:.]+)|(?<date>[0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00)$"
 _LONGEST_TAG = 256
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
@@ -67,19 +75,32 @@ def _check_size(path: Path) -> None:
                 f"{limits.MAX_WORKBOOK_BYTES >> 20:,} MB. Save the sheet as CSV."
             )
         for part in archive.infolist():
-            rows, columns, tail = 0, 0, b""
+            rows, columns, filled, tail = 0, 0, 0, b""
             with archive.open(part) as xml:
                 while piece := xml.read(limits.BLOCK_BYTES):
                     if cells := _FILLED_CELL.findall(tail + piece):
                         letters, numbers = zip(*cells, strict=True)
+                        filled += len(cells)
                         rows = max(rows, *map(int, set(numbers)))
                         columns = max(columns, *map(_column_number, set(letters)))
                     tail = piece[-_LONGEST_TAG:]
-            if rows * columns > limits.MAX_SHEET_CELLS:
-                raise TableError(
-                    f"A sheet spans {rows:,} rows and {columns:,} columns, and the limit is "
-                    f"{limits.MAX_SHEET_CELLS:,} cells. Delete far-off cells, or save it as CSV."
-                )
+            _check_span(rows, columns, filled)
+
+
+def _check_span(rows: int, columns: int, filled: int) -> None:
+    """The parser pays for every cell in the rectangle, and aborts if memory runs out."""
+    if rows * columns > limits.MAX_SHEET_CELLS:
+        trouble = f"and the limit is {limits.MAX_SHEET_CELLS:,} cells"
+    elif rows * columns > max(limits.ANY_SHEET_CELLS, _MOST_EMPTINESS * filled):
+        trouble = f"but only {filled:,} cells hold anything"
+    elif not limits.fits_in_memory(rows * columns * _CELL_BYTES):
+        trouble = "which need more memory than is free"
+    else:
+        return
+    raise TableError(
+        f"A sheet spans {rows:,} rows and {columns:,} columns, {trouble}. Delete far-off cells, "
+        "or save it as CSV."
+    )
 
 
 def _column_number(letters: bytes) -> int:
@@ -121,7 +142,7 @@ def _sheet_grid(
 
 
 def _exact_text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
-    """Mend fastexcel's text, which rounds numbers to nine decimals and gives dates a midnight."""
+    """Mend fastexcel's text, which rounds numbers to nine decimals and adds to dates and times."""
 
     def cells_as(dtype: fastexcel.DType) -> pl.Series:
         typed = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes=dtype)
@@ -130,7 +151,7 @@ def _exact_text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet) -> pl.
     cells, numbers = pl.concat(pl.DataFrame(sheet).get_columns()), cells_as("float")
     rounded = (cells.cast(pl.Float64, strict=False) != numbers).fill_null(False)
     cells = numbers.cast(pl.String).zip_with(rounded, cells)
-    cells = cells.str.replace("^([0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00$", "$1")
+    cells = cells.str.replace(_MADE_UP, "$time$date")
     if cells.str.contains("[0-9],[0-9]").any():
         # Among decimal commas, 1.234 typed as text has thousands, but stored as a number it has
         # not, which a fourth decimal makes plain. Only stored numbers can be read as flags.

@@ -36,7 +36,10 @@ _FORMATS = {
 }
 
 # A user who asks for one of these would take a CSV file of that name for a damaged file.
-_UNWRITTEN = {".xls", ".ods", ".mtx", ".npz", ".json", ".h5", ".zip", ".bz2", ".xz", ".zst"}
+_UNWRITTEN = {
+    *(".xls", ".ods", ".mtx", ".npz", ".json", ".h5", ".hdf5", ".mat", ".pkl", ".rds"),
+    *(".html", ".pdf", ".png", ".zip", ".bz2", ".xz", ".zst"),
+}
 
 # One thread encodes a piece. It should be small, yet have rows enough to repay each column's cost.
 _PIECE_CELLS, _FEWEST_PIECE_ROWS = 1 << 17, 1024
@@ -64,17 +67,20 @@ def write_table(
     order: Sequence[str] = (),
     header: bool = True,
     features_in_rows: bool = False,
+    sample_shape: Sequence[int] = (),
 ) -> None:
     """Write `batches`, of `n_rows` rows in all, to the file `target` or to standard output ("-").
 
     `names` are those of the values. Labels come first, then the values, except that the columns
     named in `order` come in that order, after any others. A missing value is an empty cell.
-    A .npy file holds the values alone. The old file stays whole until the new one is complete.
+    A .npy file holds the values alone, each row in any `sample_shape`. The old file stays whole
+    until the new one is complete.
     """
     form = output_format(target)
     with _opened(target) as file:
         if form == "npy":
-            _write_npy(file, batches, (n_rows, len(names)), features_in_rows)
+            row = sample_shape if sample_shape and not features_in_rows else [len(names)]
+            _write_npy(file, batches, (n_rows, *row), features_in_rows)
             return
         frames: Iterator[pl.DataFrame] = (_frame(batch, names, order) for batch in batches)
         try:
@@ -198,7 +204,7 @@ def _sink(file: _Output, frames: Iterator[pl.DataFrame], form: str, header: bool
 
 
 def _write_npy(
-    file: _Output, batches: Iterable[Batch], shape: tuple[int, int], turned: bool
+    file: _Output, batches: Iterable[Batch], shape: tuple[int, ...], turned: bool
 ) -> None:
     for index, batch in enumerate(batches):
         if not index:

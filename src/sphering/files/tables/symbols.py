@@ -1,0 +1,59 @@
+"""Notice a column whose numbers are not on one scale: 50% beside 0.2, or $3 beside €3."""
+
+import numpy as np
+import polars as pl
+
+from sphering.files.tables.cells import Cells
+from sphering.files.tables.errors import quoted
+from sphering.files.tables.numbers import CURRENCY, Indices, Kind
+
+
+class Symbols:
+    """The percent and currency signs in each of a grid's w columns, block by block."""
+
+    def __init__(self, width: int) -> None:
+        # For each column that has signs, the line and the text of the first cell with each.
+        self._first: dict[int, dict[str, tuple[int, str]]] = {}
+        # The cells that are known to be percentages. Zero is the same on either scale.
+        self._percentages = np.zeros(width, np.int64)
+
+    def add(self, cells: Cells) -> None:
+        """Take in the next block."""
+        columns, n = cells.text_columns, len(cells)
+        is_number = (cells.kinds >= Kind.PLAIN).T.ravel()
+        if not is_number.any():
+            return
+        is_zero = cells.values[:, columns] == 0
+        self._percentages[columns] += is_zero.sum(axis=0)
+        has_sign = cells.text.str.contains(r"[%\p{Sc}]").fill_null(False).to_numpy()
+        places = np.flatnonzero(has_sign & is_number & ~is_zero.T.ravel())
+        if not places.size:
+            return
+        text = cells.text.gather(places)
+        signs = text.str.extract(f"(%|{CURRENCY})")
+        found = pl.DataFrame(
+            {
+                "j": columns[places // n],
+                "sign": signs,
+                "line": cells.lines[places % n],
+                "text": text,
+            }
+        )
+        groups = found.group_by("j", "sign", maintain_order=True).agg(pl.all().first(), pl.len())
+        for j, sign, line, cell, count in groups.iter_rows():
+            self._first.setdefault(j, {}).setdefault(sign, (line, cell))
+            self._percentages[j] += count * (sign == "%")
+
+    def clash(self, features: Indices, numbers: Indices) -> tuple[int, int, str] | None:
+        """The first of `features` with mixed signs, a line that shows it, and what is there.
+
+        `numbers` (w,) counts each column's numbers. A bare number among amounts is no clash,
+        since accounts often give the currency on their first line only.
+        """
+        for j in sorted(self._first.keys() & set(features.tolist())):
+            (line, first), *others = self._first[j].values()
+            if others:
+                return j, others[0][0], f"{quoted(others[0][1])}, after {quoted(first)}"
+            if "%" in self._first[j] and self._percentages[j] < numbers[j]:
+                return j, line, f"{quoted(first)}, among numbers without %"
+        return None
