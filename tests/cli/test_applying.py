@@ -1,6 +1,8 @@
+from datetime import datetime, time
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
@@ -118,3 +120,46 @@ def test_model_with_damaged_notes(cli):
     notes["table"]["features"].pop()
     model_file.save(model, "model.npz", notes)
     assert "damaged" in cli("transform model.npz iris.csv -o -", 2).err
+
+
+def test_label_with_the_name_of_a_score_comes_back(cli):
+    text = "a,PC1,b\n1.5,x,2.0\n3.0,y,1.0\n2.0,z,7.5\n"
+    Path("data.csv").write_text(text)
+    cli("pca data.csv -o scores.csv --model model.npz")
+    assert cli("inverse model.npz scores.csv -o -").out == text
+
+
+def test_inverse_refuses_the_data_in_place_of_its_scores(cli):
+    cli("pca iris.csv --model model.npz")
+    assert "has the columns of the data" in cli("inverse model.npz iris.csv -o -", 2).err
+
+
+def test_inverse_does_not_shorten_values_of_full_precision(cli):
+    X = np.random.default_rng(0).uniform(0, 1e-4, (2000, 2))
+    X[0, 0] = 1e9
+    np.save("data.npy", X)
+    cli("whiten data.npy -o white.npy --model model.npz")
+    cli("inverse model.npz white.npy -o back.npy")
+    expected = sphering.load("model.npz").inverse_transform(np.load("white.npy"))
+    assert_allclose(np.load("back.npy"), expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("command", "shape"), [("whiten", (40, 3, 2)), ("pca", (40, 6))])
+def test_stack_of_samples_keeps_its_shape(cli, command, shape):
+    X = np.random.default_rng(0).normal(size=(40, 3, 2))
+    np.save("data.npy", X)
+    cli(f"{command} data.npy -o white.npy --model model.npz")
+    cli("inverse model.npz white.npy -o back.npy")
+    assert np.load("white.npy").shape == shape
+    assert_allclose(np.load("back.npy"), X, atol=1e-12)
+
+
+def test_labels_of_a_workbook_keep_their_types(cli, iris):
+    book = openpyxl.Workbook()
+    book.active.append(["id", "day", "time", "code", "a", "b"])
+    for i, row in enumerate(iris[:9, :2].tolist()):
+        book.active.append([7 * i, datetime(2024, 3, 1 + i), time(3, i), f"0{i}", *row])
+    book.save("data.xlsx")
+    cli("whiten data.xlsx -o white.xlsx")
+    row = [cell.value for cell in openpyxl.load_workbook("white.xlsx").active[3]]
+    assert row[:4] == [7, datetime(2024, 3, 2), "03:01:00", "01"]

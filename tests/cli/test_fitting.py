@@ -169,3 +169,11 @@ def test_one_row_points_to_the_orientation(cli):
     Path("row.csv").write_text("1.5,7,2\n")
     assert "more rows or --features-in-rows" in cli("pca row.csv", 2).err
     assert cli("pca row.csv --features-in-rows --json").facts["n_samples"] == 3
+
+
+def test_all_of_the_variance_means_every_component(cli):
+    assert cli("pca iris.csv -k 100% --json").facts["n_components"] == 4
+
+
+def test_model_needs_a_file(cli):
+    assert "name of a file" in cli("pca iris.csv --model -", 2).err

@@ -19,16 +19,23 @@ def test_check_tells_white_from_not(cli, iris):
 
 @pytest.mark.parametrize("method", ["zca", "pca"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_whitened_singular_data_is_white(cli, method, dtype):
+@pytest.mark.parametrize("form", ["npy", "csv"])
+def test_whitened_singular_data_is_white(cli, method, dtype, form):
     np.save("digits.npy", load_digits().data.astype(dtype))
-    cli(f"whiten digits.npy --method {method} -o white.npy")
-    assert cli("check white.npy --json").facts["rank"] == 61
+    cli(f"whiten digits.npy --method {method} -o white.{form}")
+    assert cli(f"check white.{form} --json").facts["rank"] == 61
 
 
 @pytest.mark.parametrize("spreads", [[1, 1, 1, 1e-3], [1e-9] * 4])
 def test_faint_data_is_not_white(cli, iris, spreads):
     np.save("faint.npy", sphering.Whitener().fit_transform(iris) * spreads)
     assert cli("check faint.npy --json", 1).facts["whiteness"] > 0.99
+
+
+def test_a_column_in_tiny_units_is_not_taken_for_rounding(cli, iris):
+    Z = sphering.Whitener().fit_transform(iris) * [1, 1, 1, 1e-12]
+    np.savetxt("faint.csv", Z, delimiter=",", header="a,b,c,farads")
+    assert cli("check faint.csv --json", 1).facts["rank"] == 4
 
 
 def test_info_repeats_the_fit(cli):

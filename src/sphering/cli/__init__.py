@@ -4,6 +4,8 @@ import gc
 import os
 import signal
 import sys
+import warnings
+from contextlib import suppress
 from types import FrameType
 from typing import NoReturn
 
@@ -13,9 +15,12 @@ _OBJECTS_PER_COLLECTION = 50_000
 
 def main() -> NoReturn:
     """Run the command in `sys.argv`, and exit with its status."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    hangup = getattr(signal, "SIGHUP", signal.SIGTERM)  # Windows has none.
+    for number in (signal.SIGINT, signal.SIGTERM, hangup):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
+    # Pillow warns of a picture's damaged metadata. Damage that matters is an error.
+    warnings.filterwarnings("ignore", module=r"PIL\.")
     # Idle OpenBLAS threads spin for 2²⁶ cycles by default, on the cores that Polars needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Imports take most of a small job's time, and make many objects but no garbage.
@@ -32,5 +37,6 @@ def main() -> NoReturn:
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
     """Unwind, so that unfinished files are removed, and exit as a shell expects of a signal."""
-    print("sphering: Stopped.", file=sys.stderr)
+    with suppress(OSError):  # After a hang-up there is no terminal.
+        print("sphering: Stopped.", file=sys.stderr)
     sys.exit(128 + number)

@@ -23,8 +23,9 @@ from sphering.cli.origin import Origin, load
 from sphering.cli.paths import check_outputs
 from sphering.cli.summary import Summary
 from sphering.core.precision import Array
-from sphering.files.tables import ReadOptions, Table, output_format
+from sphering.files.tables import Batch, ReadOptions, Table, output_format
 from sphering.files.tables.errors import listed, quoted
+from sphering.files.tables.roles import distinct
 from sphering.model import Model
 
 _ROUND_TRIP_ERROR = 1e-12
@@ -98,15 +99,21 @@ def inverse(
     with read(scores, replace(reading, expected=tuple(names), keep_empty_rows=True)) as table:
         # Scores are often renamed, so their names count only if some of them are ours.
         is_renamed = not table.has_header or set(names).isdisjoint(table.features)
+        if is_renamed and table.has_header and table.features == origin.features:
+            raise CommandError(
+                f"{shown(scores, 'input')} has the columns of the data, not {listed(names)}. Pass "
+                "the scores that were written with -o."
+            )
         _check_columns(scores, table, names, is_renamed or bool(reading.columns))
         write_mapped(
             output,
-            table,
+            _with_own_names(table, origin.labels, names),
             lambda rows: _tidied(model.inverse_transform(rows).reshape(len(rows), -1), model),
             origin.features,
             order=origin.columns,
             header=origin.has_header,
             features_in_rows=origin.features_in_rows,
+            sample_shape=origin.sample_shape,
         )
         _summary(scores, table, model, "table", output).show(as_json)
 
@@ -115,7 +122,20 @@ def write_scores(output: str, table: Table, model: Model, origin: Origin) -> Non
     """Write the scores of `table`: each in its column's place if it has one, else last."""
     order = table.columns if model.map.keeps_shape and table.features == origin.features else ()
     names, imputing = origin.score_names(model), model.imputer is not None
-    write_mapped(output, table, model.transform, names, imputing=imputing, order=order)
+    shape = table.sample_shape if model.map.keeps_shape else ()
+    write_mapped(
+        output, table, model.transform, names, imputing=imputing, order=order, sample_shape=shape
+    )
+
+
+def _with_own_names(table: Table, labels: list[str], scores: list[str]) -> Table:
+    """Rename the `labels` that gave way to `scores` of the same name, as PC1 becomes PC1_2."""
+    own = dict(zip(distinct(labels, reserved=scores), labels, strict=True))
+
+    def renamed(batch: Batch) -> Batch:
+        return replace(batch, labels=[x.alias(own.get(x.name, x.name)) for x in batch.labels])
+
+    return replace(table, batches=lambda: map(renamed, table.batches()))
 
 
 def _check_columns(data: str, table: Table, needed: list[str], by_position: bool) -> None:
@@ -138,7 +158,8 @@ def _check_columns(data: str, table: Table, needed: list[str], by_position: bool
 def _tidied(rows: Array, model: Model) -> Array:
     """Give back 5.1 for 5.099999999999999, and 0 for 4e-16.
 
-    A cell moves to a short decimal only if that is within the rounding of the round trip.
+    A column moves to short decimals only if each of its cells is that near one by rounding alone,
+    so one that was saved at full precision is left as it is.
     """
     if rows.dtype != np.float64:
         return rows
@@ -148,7 +169,7 @@ def _tidied(rows: Array, model: Model) -> Array:
         # On a grid a hundred times the slack, few cells are near a point by chance.
         steps = 10 ** np.clip(np.floor(-np.log10(100 * slack)), 0, _EXACT_POWERS_OF_TEN)
         short = np.rint(rows * steps) / steps + 0.0
-        return np.where(np.abs(short - rows) <= slack, short, rows)
+        return np.where((np.abs(short - rows) <= slack).all(axis=0), short, rows)
 
 
 def _summary(data: str, table: Table, model: Model, content: str, output: str) -> Summary:

@@ -12,6 +12,8 @@ _WORDING = [
     (r" with ddof=1", ""),
     (r"None for all, ", ""),
     (r"Call fit with n_components set[^.]*", "Keep fewer components with -k"),
+    (r", with shrinkage too", ""),
+    (r"\b(kernel|block)_(?:size|shape)\b", r"--\1"),
     (r"\bn_components=", "-k "),
     (r"\bn_components\b", "-k"),
     (r"\b(method|epsilon|missing)='?([\w.+-]*\w)'?", r"--\1 \2"),

@@ -124,8 +124,6 @@ def _fit_table(
     settings.check()
     if color_by is not None and report is None:
         raise CommandError("--color-by colours the points of a report. Add --report FILE.")
-    if str(report) == "-":
-        raise CommandError("--report needs the name of a file, such as report.html.")
     check_outputs([data], [output, model_path, report])
     output_format(output or "-")
     summary = Summary()

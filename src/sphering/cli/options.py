@@ -146,7 +146,7 @@ def component_count(text: str | None) -> int | float | str | None:
         return None
     try:
         if text.endswith("%"):
-            return float(text[:-1]) / 100
+            return None if float(text[:-1]) == 100 else float(text[:-1]) / 100
         return int(text) if text.lstrip("-").isdecimal() else float(text)
     except ValueError:
         return text

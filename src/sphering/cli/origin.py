@@ -1,6 +1,7 @@
 """What a model file remembers of the table that it was fitted on."""
 
-from dataclasses import asdict, dataclass, replace
+import math
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,17 +20,20 @@ class Origin:
     features: list[str]
     has_header: bool
     features_in_rows: bool
+    sample_shape: list[int] = field(default_factory=list)
 
     @classmethod
     def of_table(cls, table: Table, features_in_rows: bool) -> Self:
         """That of a table about to be fitted."""
-        return cls(table.columns, table.features, table.has_header, features_in_rows)
+        shape = list(table.sample_shape)
+        return cls(table.columns, table.features, table.has_header, features_in_rows, shape)
 
     @classmethod
     def of_model(cls, model: Model) -> Self:
         """What can be said of a model that was saved from Python."""
-        names = column_names(model.layout.names, model.layout.width)
-        return cls(names, names, model.layout.names is not None, bool(model.settings.sample_axis))
+        layout, turned = model.layout, bool(model.settings.sample_axis)
+        names = column_names(layout.names, layout.width)
+        return cls(names, names, layout.names is not None, turned, list(layout.shape))
 
     @property
     def labels(self) -> list[str]:
@@ -66,4 +70,7 @@ def _is_sound(stored: Any, width: int) -> bool:
         return False
     lists = stored["columns"], stored["features"]
     are_names = all(isinstance(x, list) and all(isinstance(n, str) for n in x) for x in lists)
-    return are_names and len(set(lists[1])) == len(lists[1]) == width
+    shape = stored["sample_shape"]
+    if not (isinstance(shape, list) and all(type(size) is int and size > 0 for size in shape)):
+        return False
+    return are_names and math.prod(shape or [width]) == len(set(lists[1])) == len(lists[1]) == width

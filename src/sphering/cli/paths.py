@@ -18,6 +18,8 @@ def check_outputs(inputs: Iterable[Place], outputs: Iterable[Place | None]) -> N
     """Refuse an output that is an input or another output, by any name, or cannot be written."""
     taken = {_identity(place, sys.stdin): "an input" for place in inputs}
     for place in (place for place in outputs if place is not None):
+        if place == Path("-"):
+            raise CommandError("--model and --report need the name of a file. Only -o takes -.")
         identity = _identity(place, sys.stdout)
         if identity is not None and identity in taken:
             raise CommandError(

@@ -62,12 +62,10 @@ def whiten(
         if model_path is not None:
             local_model_file.save(model, pending.enter_context(replacing(model_path)))
         if report is not None:
-            from sphering.reporting import (
-                report as write_report,
-            )  # Matplotlib takes a second to load.
+            from sphering import reporting  # Matplotlib takes a second to load.
 
             stacks = Batches(lambda: (stack for _, stack in folder.batches(channels)))
-            write_report(model, stacks, pending.enter_context(replacing(report)), title=data)
+            reporting.report(model, stacks, pending.enter_context(replacing(report)), title=data)
         _write_scores(folder, model, output, previews, pending)
     if output is not None and model_path is None:
         summary.notice("The way back needs the model. To keep it, add --model FILE.")
@@ -183,7 +181,7 @@ def _write_scores(
     def write(item: tuple[images.Picture, Array]) -> None:
         name, scores = f"{folder.name(item[0])}.npy", item[1]
         if arrays:
-            np.save(_place(arrays, name), scores)
+            folders.write_scores(_place(arrays, name), scores)
         if views:
             images.write(_place(views, shown[name]), images.viewable(np.atleast_3d(scores)))
 
@@ -224,8 +222,6 @@ def _check_places(
             f"{previews} is inside {data}, so the next run would read its pictures as data. Put it "
             "beside that folder."
         )
-    if "-" in map(str, files):
-        raise CommandError("--model and --report need the name of a file.")
 
 
 def _load(path: Path) -> AnyModel:
