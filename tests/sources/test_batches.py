@@ -1,5 +1,7 @@
+import dask.array as da
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.exceptions import NotFittedError
@@ -99,3 +101,36 @@ def test_batches_are_written_to_out():
     for rows in (2999, 3001):
         with pytest.raises(ValueError, match="out has"):
             pca.transform(split(700), out=np.empty((rows, 2)))
+
+
+def test_weights_reach_batches_of_every_kind():
+    weights = np.arange(3000) % 3
+    lazy = sphering.Batches([da.from_array(part, 500) for part in split(1000)])
+    pca = sphering.PCA().fit(lazy, sample_weight=weights)
+    assert_allclose(pca.explained_variance_, variances(X.repeat(weights, 0)), rtol=1e-10)
+    assert sphering.moments(split(700), sample_weight=2).count == 6000
+    with pytest.raises(ValueError, match="cannot be weighted afterwards"):
+        sphering.moments(sphering.Batches([sphering.moments(X)]), weights)
+
+
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_a_batch_is_not_rounded_to_the_type_of_the_first(missing):
+    data = correlated(1000, 4) + 1e5
+    whitener = sphering.Whitener(missing=missing).fit(data)
+    scores = whitener.transform(sphering.Batches([data[:1].astype(np.float32), data]))
+    assert_allclose(scores[1:], whitener.transform(data), atol=1e-6)
+
+
+def test_tuples_are_rows_with_labels_or_samples_and_never_guessed():
+    stack = X[:32].reshape(32, 2, 2)
+    samples = [tuple(part) for part in split(10, stack)]
+    labelled = [(pl.DataFrame(part), np.ones(len(part))) for part in split(10, X[:32])]
+    for batches in (samples, labelled):
+        assert_allclose(sphering.moments(sphering.Batches(batches)).mean, X[:32].mean(axis=0))
+    for batch in ((X,), (X, X)):
+        with pytest.raises(ValueError, match=r"Yield batch\[0\], or numpy.stack"):
+            sphering.moments(sphering.Batches([batch]))
+        assert sphering.moments(sphering.Batches([batch[0]])).count == 3000
+        assert sphering.moments(sphering.Batches([np.stack(batch)[..., :2, :]])).count == len(batch)
+    with pytest.raises(TypeError, match="returned NoneType"):
+        sphering.moments(sphering.Batches(lambda: None))

@@ -278,3 +278,23 @@ def test_a_worker_killed_in_the_middle_changes_nothing(client, tmp_path, solver,
     assert readers[fatal_pass - 1] not in readers[fatal_pass:]
     assert_array_equal(shaken.components_, calm.components_)
     assert_array_equal(shaken.explained_variance_, calm.explained_variance_)
+
+
+def test_results_stay_beside_their_index_however_the_frame_is_optimised(tmp_path):
+    local = pd.DataFrame(correlated(60, 20), np.arange(60) * 3, [f"c{j}" for j in range(20)])
+    dd.from_pandas(local, npartitions=12).to_parquet(tmp_path)
+    frame, names = dd.read_parquet(tmp_path), ["c0", "c1", "c2"]
+    whitener = sphering.Whitener().set_output(transform="pandas")
+    expected = whitener.fit_transform(local[names])
+    for rows in (frame[frame.c5 > local.c5.median()], frame.shuffle("c1")):
+        white = whitener.transform(rows[names]).compute()
+        assert len(white) == len(rows)
+        assert_allclose(white, expected.loc[white.index], atol=1e-12)
+    joined = frame.assign(white=whitener.transform(frame[names]).c0).compute()
+    assert_allclose(joined.white, expected.c0.loc[joined.index], atol=1e-12)
+
+
+def test_sparse_chunks_with_their_samples_in_columns():
+    X = correlated(60, 4)
+    array = da.from_array(X.T, (4, 20)).map_blocks(sparse.csr_array)
+    assert_same_fit(sphering.PCA(sample_axis=1).fit(array), sphering.PCA().fit(X))

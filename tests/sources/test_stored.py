@@ -206,3 +206,11 @@ def test_boxes_cover_any_range_in_order():
         for stop in range(start + 1, 25):
             found = [cells[box].ravel() for box in boxes(cells.shape, start, stop)]
             assert_array_equal(np.concatenate(found), np.arange(start, stop))
+
+
+def test_a_closed_file_is_named_as_the_cause(tmp_path):
+    with h5py.File(tmp_path / "rows.h5", "w") as file:
+        dataset = file.create_dataset("X", data=np.eye(3))
+        assert sphering.PCA().fit(dataset).rank_ == 2
+    with pytest.raises(ValueError, match="file is closed"):
+        sphering.PCA().fit(dataset)

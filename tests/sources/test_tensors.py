@@ -388,3 +388,19 @@ def test_what_is_not_rows_of_real_numbers_is_refused(X):
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(whitener.transform)(X)
     assert_white(host(jax.jit(lambda X: (X - whitener.mean_) @ whitener.whitening_.T)(X)), 6)
+
+
+def test_a_loaders_fields_are_never_taken_for_samples(X):
+    x = torch.tensor(X)
+    assert PCA().fit(DataLoader(TensorDataset(x, x, x), batch_size=500)).n_samples_ == 3000
+    # Rows that are lists are collated column by column.
+    with pytest.raises(ValueError, match="needs an axis for samples and one for features"):
+        PCA().fit(DataLoader(X[:40].tolist(), batch_size=20))
+
+
+def test_results_of_mixed_batches_go_where_the_first_was(X):
+    pca, x = PCA().fit(X), torch.tensor(X)
+    for batches in ([x, X], [X, x]):
+        scores = pca.transform(Batches(batches))
+        assert type(scores) is type(batches[0])
+        assert_allclose(scores, pca.transform(np.vstack([X, X])), atol=1e-4)

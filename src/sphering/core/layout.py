@@ -111,4 +111,5 @@ def _name_trouble(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
         place = next(j for j, name in enumerate(given) if name != expected[j])
         lines.append("Feature names must be in the same order as they were in fit.")
         lines.append(f"Column {place} is {given[place]!r}, and was {expected[place]!r}.")
-    return "\n".join([*lines, "Select the fitted columns first: X[list(est.feature_names_in_)]."])
+    fix = "Select the fitted columns first: X[list(est.feature_names_in_)]"
+    return "\n".join([*lines, f"{fix}, or X.loc[...] with sample_axis=1."])

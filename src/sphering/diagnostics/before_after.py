@@ -72,8 +72,7 @@ def score_whiteness(est: Any, X: Any) -> float:
         scores: Any = after.moments(columns)
     else:
         scores = after.values(columns)
-        scores = scores[~np.isnan(scores[:, 0])]
-    return whiteness(scores, model.spectrum.rank, ddof=model.settings.ddof)
+    return whiteness(scores, model.spectrum.rank, ddof=model.settings.ddof, missing="drop")
 
 
 def _score_names(model: Model) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """What the estimators share: scikit-learn's protocol, laid over a `Model`."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -71,7 +73,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         fitted = self._fit(settings, source)
         scores = fitted.transform(source)
         self._fitted = fitted
-        return self._framed(scores, X, scores=True)
+        return self._framed(scores, X, fitted.transform, scores=True)
 
     def transform(self, X: Any, out: Any = None) -> Any:
         """Return the scores of the rows of X, of shape (n, k).
@@ -84,8 +86,8 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         out : array, optional
             Where to write them, in its own type: an array, a memory map, or X itself.
         """
-        scores = self.model_.transform(X, out)
-        return scores if out is not None else self._framed(scores, X, scores=True)
+        run = self.model_.transform
+        return run(X, out) if out is not None else self._framed(run(X), X, run, scores=True)
 
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
         """Return the rows that have the scores Z, in the original units and shape.
@@ -100,12 +102,13 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         out : array, optional
             Where to write the result, in its own type.
         """
-        rows = self.model_.inverse_transform(Z, dtype, out)
-        return rows if out is not None else self._framed(rows, Z, scores=False)
+        run = partial(self.model_.inverse_transform, dtype=dtype)
+        return run(Z, out=out) if out is not None else self._framed(run(Z), Z, run, scores=False)
 
     def reconstruct(self, X: Any) -> Any:
         """Return `inverse_transform(transform(X))`, without holding the scores."""
-        return self._framed(self.model_.reconstruct(X), X, scores=False)
+        run = self.model_.reconstruct
+        return self._framed(run(X), X, run, scores=False)
 
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from its reconstruction, in the original units."""
@@ -182,7 +185,9 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
 
     def _settings(self) -> Settings:
         given = self.__dict__
-        return Settings._make([given.get(*field) for field in Settings._field_defaults.items()])
+        values = [given.get(*field) for field in Settings._field_defaults.items()]
+        # A NumPy scalar, as from a grid search, would force its own precision on the arithmetic.
+        return Settings._make([x.item() if isinstance(x, np.generic) else x for x in values])
 
     def _state(self) -> Any:
         if self._fitted is None:
@@ -198,26 +203,21 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         config = self.__dict__.get("_sklearn_output_config")
         return config["transform"] if config else get_config()["transform_output"]
 
-    def _framed(self, values: Any, like: Any, *, scores: bool) -> Any:
-        """Return `values` in the container that `set_output` or scikit-learn's config asks for."""
+    def _framed(self, values: Any, like: Any, run: Callable[[Any], Any], *, scores: bool) -> Any:
+        """Return `values`, which are `run(like)`, in the container that `set_output` asks for."""
         library = self._library()
-        is_lazy = library == "pandas" and hasattr(values, "dask")
+        # A Dask frame cannot have its samples in columns.
+        is_lazy = (
+            library == "pandas" and hasattr(values, "dask") and not self.model_.settings.sample_axis
+        )
         if library == "default" or not (isinstance(values, np.ndarray) or is_lazy):
             return values
+        fitted = self.model_
+        names = fitted.output_names() if scores else fitted.layout.names
+        if is_lazy:
+            from sphering.sources.lazy.frames import to_lazy_frame
+
+            return to_lazy_frame(values, names, like, run)
         from sphering.sources.frames import to_frame
 
-        fitted = self.model_
-        if is_lazy:
-            from sphering.sources.lazy.rows import to_lazy_frame
-
-            if fitted.settings.sample_axis:
-                return to_lazy_frame(values, None, None)
-            return to_lazy_frame(
-                values, fitted.output_names() if scores else fitted.layout.names, like
-            )
-        flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
-        if fitted.settings.sample_axis:
-            return to_frame(flat, None, library, None)
-        return to_frame(
-            flat, fitted.output_names() if scores else fitted.layout.names, library, like
-        )
+        return to_frame(values, names, library, like, bool(fitted.settings.sample_axis))

@@ -1,5 +1,6 @@
 """Whitening for samples too large for one matrix: tile by tile, or by a filter."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,14 +40,14 @@ class LocalEstimator(Estimator[LocalModel]):
         shown.flags.writeable = False
         return shown
 
-    def _framed(self, values: Any, like: Any, *, scores: bool) -> Any:
+    def _framed(self, values: Any, like: Any, run: Callable[[Any], Any], *, scores: bool) -> Any:
         fitted = self.model_.layout.shape
         if values.shape[1:] != fitted and self._library() != "default":
             raise ValueError(
                 f"set_output names the columns of samples of shape {fitted}, and these have shape "
                 f"{values.shape[1:]}. Call set_output(transform='default') for other sizes."
             )
-        return super()._framed(values, like, scores=scores)
+        return super()._framed(values, like, run, scores=scores)
 
 
 class BlockWhitener(LocalEstimator):

@@ -5,6 +5,7 @@ from typing import Any
 from sphering.core import likelihood, memory
 from sphering.core.precision import Array, fits_single
 from sphering.estimators.spectral import SpectralEstimator
+from sphering.sources.sums import mean_of_rows
 
 
 class PCA(SpectralEstimator):
@@ -103,8 +104,8 @@ class PCA(SpectralEstimator):
         return self.model_.log_density(X)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean of `score_samples`."""
-        return float(self.score_samples(X).mean())
+        """Return the mean of `score_samples`, over the rows that `missing="drop"` leaves."""
+        return mean_of_rows(self.score_samples(X))
 
     def _require_square(self) -> None:
         width = self.n_features_in_

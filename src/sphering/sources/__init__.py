@@ -53,6 +53,8 @@ def _open(data: Any, sample_axis: int) -> Source:
             from sphering.sources.sparse.rows import sparse_rows
 
             return sparse_rows(data, bool(sample_axis))
+        if _is_from(data, "h5py", "Dataset", "Group") and not data:
+            raise ValueError("X's HDF5 file is closed. Make this call inside its `with` block.")
         if _is_from(data, "h5py", "Dataset") or _is_from(data, "zarr", "Array"):
             from sphering.sources.stored import StoredRows
 

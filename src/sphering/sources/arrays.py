@@ -1,5 +1,8 @@
 """NumPy arrays, memory maps, and whatever NumPy can turn into one."""
 
+import reprlib
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -46,40 +49,61 @@ class ArrayRows(Rows):
             if not same_rows and np.shares_memory(out, self.array):
                 raise ValueError("out overlaps other rows of X. Pass X itself or a separate array.")
             if same_rows:
-                self.refuse_bad_cell()  # Found halfway, it would leave X half overwritten.
+                # Found halfway, it would leave X half overwritten.
+                self.refuse_bad_cell(gaps=operation.takes_gaps)
         return super().apply(operation, out)
 
 
 def as_array(data: Any) -> Array:
     """Return `data` as a plain array, without a copy if it is one."""
-    if np.ma.is_masked(data):
+    if isinstance(data, list | tuple) and data and np.ma.isMaskedArray(data[0]):
+        data = np.ma.array(data)  # A plain conversion would uncover the masked cells.
+    if isinstance(data, np.ma.MaskedArray) and data.dtype.names is None and data.mask.any():
         cell = tuple(map(int, np.unravel_index(data.mask.argmax(), data.shape)))
         place = f"row {cell[0]}, column {cell[1]}" if len(cell) == 2 else f"position {cell}"
         raise ValueError(
             f"X has a masked cell at {place}. Drop such rows with numpy.ma.compress_rows(X), or "
             "fill the cells."
         )
+    if isinstance(data, Mapping):
+        raise TypeError(
+            f"X is a mapping with the keys {list(islice(data, 10))}. Pass the one that holds the "
+            "rows, X[key], or pandas.DataFrame(X) if each is a column."
+        )
     try:
         array = np.asarray(data)
     except ValueError as error:
-        raise ValueError(f"X's rows differ in length. Give each the same. ({error})") from None
+        raise ValueError(
+            "X's rows differ in length. Give each the same or, if X is a list of batches, pass "
+            f"sphering.Batches(X). ({error})"
+        ) from None
     if array.dtype.kind in "US" and array.ndim == 2 and not isinstance(data, np.ndarray):
         array = np.asarray(data, dtype=object)  # One text cell made NumPy spell out the numbers.
-    return _as_numbers(array) if array.dtype == object and array.ndim else array
+    if array.dtype != object:
+        return array
+    if not array.ndim:
+        fix = "sphering.Batches(X)" if callable(data) else "an array, a frame or sphering.Batches"
+        raise TypeError(f"X has type {type(data).__name__}, which holds no rows. Pass {fix}.")
+    return _as_numbers(array)
 
 
 def _as_numbers(objects: Array) -> Array:
     """Convert Python objects, or name the first that is not a number."""
     try:
         return objects.astype(DOUBLE)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
+        if objects.ndim == 1 and isinstance(objects[0], np.ndarray | list):
+            raise ValueError(
+                "X is one column with an array in each cell. Pass numpy.stack(list(X))."
+            ) from None
         for cell, value in np.ndenumerate(objects):
             try:
-                np.float64(value)
-            except (TypeError, ValueError):
+                float(np.nan if value is None else value)
+            except (TypeError, ValueError, OverflowError):
                 place = f"row {cell[0]}" + "".join(f", column {j}" for j in cell[1:2])
-                raise type(error)(
-                    f"X has {value!r} at {place}. Leave out the columns that are labels, or "
-                    f"correct the cell. ({error})"
+                kind = TypeError if isinstance(error, TypeError) else ValueError
+                raise kind(
+                    f"X has {reprlib.repr(value)} at {place}. Leave out the columns that are "
+                    f"labels, or correct the cell. ({error})"
                 ) from None
         raise

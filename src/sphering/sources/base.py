@@ -12,13 +12,16 @@ from sphering.core.layout import Layout
 from sphering.core.linalg import eigen, upper_triangle
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation
-from sphering.core.precision import Array
+from sphering.core.precision import DOUBLE, Array, output_type
 from sphering.core.units import Units
 
 if TYPE_CHECKING:
     from sphering.sources.tensors.devices import Device
 
 Sum = TypeVar("Sum")
+
+# The solvers multiply in float32 spreads down to 2⁻⁴⁵, whose squares leave room for this factor.
+_SINGLE_WEIGHTS = 2.0**30
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +78,19 @@ class Source(ABC):
     read_cost = 0.0
     device: "Device | None" = None
 
+    def may_have_gaps(self) -> bool:
+        """Tell whether a cell could be NaN, as far as that shows without a pass over the rows."""
+        return self.layout.dtype.kind == "f"
+
     def counted(self) -> "Source":
         """Return this source with `n_rows` known, if a fit would gain by the pass that it takes."""
         return self
+
+    def has_extreme_weights(self) -> bool:
+        """Tell whether the weights could push float32 products out of range."""
+        if self.weights is None:
+            return False
+        return not 1 / _SINGLE_WEIGHTS < self.weights.max(initial=0) < _SINGLE_WEIGHTS
 
     def eigen(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
         """Decompose a matrix of the rows' products, as `linalg.eigen` does, where the rows are."""
@@ -102,6 +115,13 @@ class Source(ABC):
     @abstractmethod
     def apply(self, operation: Operation, out: Any = None) -> Any:
         """Return the results for all rows, of shape (n, *operation.shape); in `out`, if given."""
+
+
+def apply_to_part(operation: Operation, part: Source) -> Any:
+    """Apply an operation that was made for the first part's type to a part of any type."""
+    if operation.working != DOUBLE == output_type(part.layout.dtype):
+        operation = operation.on(operation.whole_map, np)
+    return part.apply(operation)
 
 
 class Partitioned(Source):

@@ -1,6 +1,6 @@
 """Rows that arrive in batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import Any
@@ -11,8 +11,9 @@ from sphering.core import progress
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
-from sphering.sources.base import Partitioned, Source, Sum
+from sphering.sources.base import Partitioned, Source, Sum, apply_to_part
 from sphering.sources.checks import is_tensor
+from sphering.sources.rows import Rows
 from sphering.sources.tally import Tally
 
 _OWNER = "the first batch's layout"
@@ -49,37 +50,53 @@ class Batches:
 
     def __iter__(self) -> Iterator[Any]:
         batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
-        return map(_inputs, batches)
+        if not isinstance(batches, Iterable):
+            raise TypeError(
+                f"The function in Batches returned {type(batches).__name__}. Make it return or "
+                "yield the batches."
+            )
+        # PyTorch's own collation gives a list of fields. Otherwise the first list shows the habit.
+        collation = getattr(getattr(batches, "collate_fn", None), "__name__", None)
+        has_fields = True if collation == "default_collate" else None
+        for batch in batches:
+            if isinstance(batch, Mapping):
+                raise TypeError(
+                    f"A batch is a mapping with the keys {list(batch)}. Pick the one that holds "
+                    "the rows: Batches(lambda: (batch[key] for batch in loader))."
+                )
+            if isinstance(batch, list | tuple) and batch:
+                has_fields = _has_fields(batch) if has_fields is None else has_fields
+                yield batch[0] if has_fields else batch
+            else:
+                yield batch
 
 
-def _inputs(batch: Any) -> Any:
-    """Return the x of a data loader's [x], [x, y] or [x, y, ...]; any other batch as it is."""
-    if isinstance(batch, Mapping):
-        raise TypeError(
-            f"A batch is a mapping with the keys {list(batch)}. Pick the one that holds the rows: "
-            "Batches(lambda: (batch[key] for batch in loader))."
+def _has_fields(batch: Sequence[Any]) -> bool:
+    """Tell [x], [x, y] or [x, y, ...] from a list of samples, which all have one shape."""
+    if is_tensor(batch[0]) and len(batch) <= 2:
+        return True
+    first, *others = (tuple(getattr(item, "shape", ())) for item in batch[:3])
+    if len(first) < 2:
+        return False
+    if any(shape[1:] != first[1:] for shape in others):
+        return True
+    if isinstance(batch, tuple) and len(batch) <= 2:
+        raise ValueError(
+            f"A batch is a tuple of {len(batch)} of shape {first}: either its first item is the "
+            "rows, or each item is a sample. Yield batch[0], or numpy.stack(batch)."
         )
-    if not (isinstance(batch, list | tuple) and batch):
-        return batch
-    first = batch[0]
-    if is_tensor(first) and len(batch) <= 2:
-        return first
-    # Items of one shape are a list of samples.
-    labelled = getattr(first, "ndim", 0) > 1 and any(
-        getattr(item, "shape", ())[1:] != first.shape[1:] for item in batch[1:3]
-    )
-    return first if labelled else batch
+    return False
 
 
 class Stream(Partitioned):
-    """`Batches` as a source. `open_batch(batch)` makes a source of one batch."""
+    """`Batches` as a source. `open_batch(batch, weights)` makes a source of one batch."""
 
     n_rows = None
     read_cost = 5e-9
     same_columns = True  # Whoever clears this checks each batch in the passes that they fold.
 
     def __init__(
-        self, batches: Batches, open_batch: Callable[[Any], Source], weights: Array | None
+        self, batches: Batches, open_batch: Callable[..., Source], weights: Array | None
     ) -> None:
         self._batches, self._open, self._weights = batches, open_batch, weights
         self.rereadable = batches.rereadable
@@ -122,7 +139,10 @@ class Stream(Partitioned):
         results = []
 
         def write(part: Source, place: slice) -> None:
-            result = part.apply(operation)
+            result = apply_to_part(operation, part)
+            if part.device is not self.device:
+                result = part.device.get(result) if part.device else result
+                result = self.device.put(result) if self.device else result
             if out is None:
                 results.append(result)
             elif place.stop > out.shape[0] or np.prod(out.shape[1:]) != operation.width:
@@ -131,13 +151,13 @@ class Stream(Partitioned):
                     "for each row of the batches."
                 )
             else:
-                result = part.device.get(result) if part.device and not is_tensor(out) else result
+                result = self.device.get(result) if self.device and not is_tensor(out) else result
                 out[place] = result.reshape(len(result), *out.shape[1:])
 
         with progress.Work("Writing"):
             rows = self._visit(write)
         if out is None:
-            return self.device.joined(results) if self.device else np.concatenate(results)
+            return self.device.joined(results) if self.device else _joined(results, rows)
         if rows != out.shape[0]:
             raise ValueError(f"out has {out.shape[0]} rows. Pass one with the batches' {rows}.")
         return out
@@ -167,13 +187,11 @@ class Stream(Partitioned):
                         raise ValueError("A batch must know its length. Pass arrays or frames.")
                     place = slice(rows, rows + part.n_rows)
                     if self._weights is not None:
-                        if place.stop > len(self._weights):
-                            raise self._weight_error(f"at least {place.stop}")
-                        part.weights = self._weights[place]
+                        part = self._weighted(batch, part, place)
                     if part.n_rows:
                         visit(part, place)
                 rows = place.stop
-                advance(part.n_rows)
+                advance(place.stop - place.start)
         if self._rows_seen not in (None, rows):
             raise ValueError(
                 f"The batches had {self._rows_seen} rows on the first pass and {rows} on this one: "
@@ -181,13 +199,34 @@ class Stream(Partitioned):
             )
         if not rows:
             raise ValueError("Every batch is empty. Check the step that selects their rows.")
-        if self._weights is not None and rows != len(self._weights):
+        if self._weights is not None and self._weights.shape not in ((), (rows,)):
             raise self._weight_error(str(rows))
         self._rows_seen = rows
         return rows
 
+    def _weighted(self, batch: Any, part: Source, place: slice) -> Source:
+        """Return a batch's source with the weights of its `place`."""
+        weights: Any = self._weights
+        if weights.ndim and place.stop > len(weights):
+            raise self._weight_error(f"at least {place.stop}")
+        weights = weights[place] if weights.ndim else np.full(place.stop - place.start, weights)
+        if isinstance(part, Partitioned) or not isinstance(part, Rows):
+            return self._open(batch, weights)  # Such a source takes its weights as it is made.
+        part.weights = weights
+        return part
+
     def _weight_error(self, rows: str) -> ValueError:
         return ValueError(f"The batches have {rows} rows. Pass one sample_weight for each.")
+
+
+def _joined(results: list[Any], rows: int) -> Array:
+    """Concatenate `results`, freeing each once it is copied, so that they are not held twice."""
+    joined = np.empty((rows, *results[0].shape[1:]), results[0].dtype)
+    while results:
+        last = results.pop()
+        joined[rows - len(last) : rows] = last
+        rows -= len(last)
+    return joined
 
 
 @contextmanager

@@ -62,6 +62,11 @@ def check_type(dtype: DType) -> None:
         )
     if dtype.names:
         raise ValueError("X is a record array. Pass pandas.DataFrame(X), which keeps its names.")
+    if dtype.kind in "OV":
+        raise ValueError(
+            f"X has type {dtype}, which is not one of NumPy's numbers. Leave out the columns that "
+            "are labels, and convert the others with X.astype('float')."
+        )
     what, fix = ("times", "int64") if dtype.kind in "mM" else ("text", "float")
     raise ValueError(
         f"X holds {what} (type {dtype}), not numbers. Leave out the columns that are labels, and "
@@ -98,17 +103,27 @@ def no_rows(layout: Layout) -> ValueError:
 
 
 def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
-    """Return one finite weight, not negative, for each row; None for none."""
+    """Return one finite weight, not negative, for each row; None for none.
+
+    If the number of rows is not known, one weight for them all stays a single number.
+    """
     if sample_weight is None:
         return None
     if is_tensor(sample_weight):
         from sphering.sources.tensors.hosted import host_vector
 
         sample_weight = host_vector(sample_weight)
-    weights = np.asarray(sample_weight, dtype=DOUBLE)
+    elif isinstance(sample_weight, np.ma.MaskedArray):
+        sample_weight = sample_weight.astype(DOUBLE).filled(np.nan)
+    try:
+        weights = np.asarray(sample_weight, dtype=DOUBLE)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"sample_weight must be numbers. Pass an array with one for each row of X. ({error})"
+        ) from None
     if weights.ndim == 0 and n_rows is not None:
         weights = np.broadcast_to(weights, n_rows)
-    if weights.ndim != 1 or n_rows not in (None, len(weights)):
+    if weights.ndim > 1 or n_rows not in (None, weights.size):
         rows = "rows" if n_rows is None else f"{n_rows} rows"
         raise ValueError(
             f"sample_weight has shape {weights.shape}. Pass one weight for each of X's {rows}."
@@ -116,7 +131,7 @@ def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
     bad = ~((weights >= 0) & (weights < np.inf))
     if bad.any():
         raise ValueError(
-            f"sample_weight is {weights[bad.argmax()]} at row {bad.argmax()}. A weight counts "
+            f"sample_weight is {weights.flat[bad.argmax()]} at row {bad.argmax()}. A weight counts "
             "copies of its row, so pass finite ones that are not negative."
         )
     return weights

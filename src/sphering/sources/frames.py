@@ -1,7 +1,10 @@
 """pandas, Polars and Arrow frames, read through Narwhals a slab of rows at a time."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals as nw
@@ -18,6 +21,8 @@ _LEAST_SLAB_ROWS = 256
 
 # With fewer columns, trying one copies too much of the frame; with more, trying all takes too long.
 _VIEWED_WIDTHS = range(8, 1025)
+
+_NUMBERS = (Real, Decimal, np.bool_)
 
 
 class FrameRows(Rows):
@@ -71,7 +76,7 @@ def frame_rows(frame: nw.DataFrame[Any], transposed: bool) -> Rows:
     distinct = set(dtypes)
     dtype = np.result_type(*distinct)
     grain = max(map(Grain.of, distinct)) if transposed else Grain.of_columns(dtypes)
-    layout = Layout(shape[1:], dtype, grain, None if transposed else _names(frame.columns))
+    layout = Layout(shape[1:], dtype, grain, _names(frame, transposed))
     if shape[0] * shape[1] * dtype.itemsize > SLAB_BYTES:
         views = None if transposed else _views(frame, dtype)
         return ViewedRows(views, layout) if views else FrameRows(frame, layout, transposed)
@@ -79,14 +84,23 @@ def frame_rows(frame: nw.DataFrame[Any], transposed: bool) -> Rows:
     return ArrayRows(values.T if transposed else values, layout)
 
 
-def to_frame(values: Array, names: Sequence[str] | None, library: str, like: Any) -> Any:
-    """Return `values` as a frame of `library`, with the index of `like` if both are pandas'."""
+def to_frame(
+    values: Array, names: Sequence[str] | None, library: str, like: Any, transposed: bool = False
+) -> Any:
+    """Return samples as a frame of `library`. If it and `like` are pandas', they keep their labels.
+
+    With `transposed`, the samples lie along axis 1, in `values` and in the frame.
+    """
+    samples = values.swapaxes(0, 1) if transposed else values
+    flat = samples.reshape(len(samples), math.prod(samples.shape[1:]))
     if library != "pandas":
-        return nw.from_numpy(values, names, backend=library).to_native()  # type: ignore[arg-type]
+        flat, names = (flat.T, None) if transposed else (flat, names)
+        return nw.from_numpy(flat, names, backend=library).to_native()  # type: ignore[arg-type]
     import pandas as pd
 
-    index = like.index if isinstance(like, pd.DataFrame) and len(like) == len(values) else None
-    return pd.DataFrame(values, index=index, columns=names, copy=False)
+    labels = like.axes[transposed] if isinstance(like, pd.DataFrame) else None
+    frame = pd.DataFrame(flat, index=labels, columns=names, copy=False)
+    return frame.T if transposed else frame
 
 
 def _views(frame: nw.DataFrame[Any], dtype: DType) -> list[Array] | None:
@@ -95,6 +109,8 @@ def _views(frame: nw.DataFrame[Any], dtype: DType) -> list[Array] | None:
         return None
     views = []
     for column in frame.iter_columns():
+        if "128" in str(column.dtype):  # NumPy has no such integers.
+            return None
         # No library promises a view, but two conversions that share memory have made no copy.
         view = column.to_numpy()
         if view.dtype.kind not in "biuf" or not np.may_share_memory(view, column.to_numpy()):
@@ -103,9 +119,13 @@ def _views(frame: nw.DataFrame[Any], dtype: DType) -> list[Array] | None:
     return None if np.may_share_memory(_values(frame[:2], dtype), views[0]) else views
 
 
-def _names(columns: Sequence[Any]) -> tuple[str, ...] | None:
-    """Return the names, unless none is text: a frame made from an array is numbered, not named."""
-    return tuple(map(str, columns)) if any(isinstance(name, str) for name in columns) else None
+def _names(frame: nw.DataFrame[Any], transposed: bool) -> tuple[str, ...] | None:
+    """Name the features, unless no label is text: a frame made from an array is only numbered."""
+    labels: Any = frame.columns
+    if transposed:
+        labels = nw.maybe_get_index(frame)
+        labels = labels.tolist() if labels is not None and labels.is_unique else ()
+    return tuple(map(str, labels)) if any(isinstance(label, str) for label in labels) else None
 
 
 def _column_types(frame: nw.DataFrame[Any]) -> list[DType]:
@@ -123,8 +143,13 @@ def _column_types(frame: nw.DataFrame[Any]) -> list[DType]:
         elif dtype.is_integer() or dtype == nw.Boolean:
             exact = "128" not in str(dtype) and not frame.get_column(name).null_count()
             dtypes.append(np.dtype(str(dtype).lower().removesuffix("ean")) if exact else DOUBLE)
-        elif dtype.is_decimal() or (is_pandas and _holds_numbers(native[name])):
+        elif dtype.is_decimal() or _holds_numbers(frame.get_column(name)):
             dtypes.append(DOUBLE)
+        elif dtype.is_nested():
+            raise ValueError(
+                f"Column {name!r} of X has type {dtype}, with several values in a cell. If each "
+                f"cell is a sample, pass numpy.stack(X[{name!r}].to_numpy())."
+            )
         else:
             shown = native[name].dtype if is_pandas else dtype
             raise ValueError(
@@ -134,21 +159,37 @@ def _column_types(frame: nw.DataFrame[Any]) -> list[DType]:
     return dtypes
 
 
-def _holds_numbers(column: Any) -> bool:
-    """Tell whether a pandas column of a type that Narwhals does not know holds real numbers."""
-    from pandas.api.types import infer_dtype
-
-    numbers = ("floating", "integer", "mixed-integer-float", "decimal", "boolean")
-    return infer_dtype(column) in numbers
+def _holds_numbers(column: nw.Series[Any]) -> bool:
+    """Tell whether a column of a type that Narwhals does not know has only numbers and gaps."""
+    native = column.to_native()
+    dtype = native.type if column.implementation.is_pyarrow() else native.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind == "O":
+        kinds = set(map(type, native.dropna()))
+        return len(native) > 0 and all(issubclass(kind, _NUMBERS) for kind in kinds)
+    is_numeric = getattr(dtype, "kind", "O") in "biuf"  # As pandas's sparse types can be.
+    is_known = str(dtype).lower().startswith(("null", "decimal"))
+    return column.dtype == nw.Unknown and (is_numeric or is_known)
 
 
 def _values(frame: nw.DataFrame[Any], dtype: DType) -> Array:
     """Convert a frame, with NaN for its missing cells."""
     native = frame.to_native()
     if frame.implementation.is_pandas():
-        # Asked this way pandas gives a view where it can, and never goes through Python objects.
-        return native.to_numpy(dtype, **({"na_value": np.nan} if dtype.kind == "f" else {}))
+        try:
+            # Asked this way pandas gives a view where it can, and avoids Python objects.
+            return native.to_numpy(dtype, **({"na_value": np.nan} if dtype.kind == "f" else {}))
+        except TypeError:  # It converts a column of objects before it replaces their pandas.NA.
+            return native.to_numpy(object, na_value=np.nan).astype(dtype)
+    if frame.implementation.is_pyarrow():
+        return np.array([_arrow_values(column) for column in native.columns], dtype).T
     common = getattr(nw, dtype.name.title().replace("Ui", "UI").replace("Bool", "Boolean"))
     if any(each != common for each in frame.schema.values()):
         frame = frame.select(nw.all().cast(common))
     return frame.to_numpy()
+
+
+def _arrow_values(column: Any) -> Array:
+    """Convert a column. Arrow's default cast, which Narwhals uses, refuses integers past 2⁵³."""
+    if column.null_count or str(column.type).startswith("decimal"):
+        column = column.cast("float64", safe=False)
+    return column.to_numpy()

@@ -6,11 +6,12 @@ Nothing is copied whole: each block is mended as it is read.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sphering.core.imputer import Imputer
+from sphering.core.maps import Map
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, Array
@@ -33,7 +34,7 @@ def mended(source: Source, imputer: Imputer | None) -> Source:
         source = source.given
     if isinstance(source, Partitioned):
         return _MendedParts(source, imputer)
-    if isinstance(source, Summary) or source.layout.dtype.kind != "f":
+    if isinstance(source, Summary) or not source.may_have_gaps():
         return source
     if not isinstance(source, Rows):
         raise TypeError("Missing cells need a NumPy array, a frame or Batches. Convert X first.")
@@ -49,6 +50,9 @@ class _Mending(Operation):
         self.map, self.shape, self.width = inner.map, inner.shape, inner.width
         self.dtype, self.working, self.whole_map = inner.dtype, inner.working, inner.whole_map
         self.inner, self.imputer = inner, imputer
+
+    def on(self, map: Map, xp: Any) -> Self:
+        return type(self)(self.inner.on(map, xp), self.imputer)
 
     def compute(self, block: Array, out: Array | None) -> Array:
         if self.imputer is not None:

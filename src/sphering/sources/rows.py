@@ -104,12 +104,12 @@ class Rows(Source):
 
         return progress.share(run, self.slabs(size), most)
 
-    def refuse_bad_cell(self) -> None:
-        """Raise for the first cell that is not finite, if there is one."""
+    def refuse_bad_cell(self, *, gaps: bool = False) -> None:
+        """Raise for the first cell that is infinite or, unless `gaps` are allowed, NaN."""
         size = self._rows_in(SLAB_BYTES, 8)
         for slab in self.slabs(size):
             for place, values, _ in self.blocks(slab, size):
-                check_finite(values, self.layout, self.first_row + place.start)
+                check_finite(values, self.layout, self.first_row + place.start, gaps=gaps)
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
         if not self.n_rows:

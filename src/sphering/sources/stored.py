@@ -74,7 +74,8 @@ class StoredRows(Rows):
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
         if type(out) is type(self.array) and _address(out) == _address(self.array):
-            self.refuse_bad_cell()  # Found halfway, it would leave X half overwritten.
+            # Found halfway, it would leave X half overwritten.
+            self.refuse_bad_cell(gaps=operation.takes_gaps)
         return super().apply(operation, out)
 
     def _diagonal_by_bands(self, precise: bool) -> Moments:

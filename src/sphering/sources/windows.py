@@ -76,8 +76,8 @@ class Tiles(Rows):
         ]
         return tiles.reshape(len(tiles), self.layout.width)[:, columns]
 
-    def refuse_bad_cell(self) -> None:
-        self._pictures.refuse_bad_cell()
+    def refuse_bad_cell(self, *, gaps: bool = False) -> None:
+        self._pictures.refuse_bad_cell(gaps=gaps)
 
 
 class Patches(Source):

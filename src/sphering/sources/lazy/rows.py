@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate
-from operator import add, methodcaller
+from operator import add
 from typing import Any
 
 import dask
@@ -19,7 +19,7 @@ from sphering.core.layout import Grain, Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.sources import as_source
-from sphering.sources.base import Partitioned, Source, Sum
+from sphering.sources.base import Partitioned, Source, Sum, apply_to_part
 from sphering.sources.checks import check_shape, check_type, checked_weights, no_rows
 from sphering.sources.outputs import MOST_STORED_BYTES, fill
 from sphering.sources.rows import ALL, Rows
@@ -42,7 +42,8 @@ def lazy_rows(data: Any, transposed: bool, sample_weight: Any) -> "LazyRows":
             )
         layout = as_source(data._meta).layout
         return LazyRows(data, layout, None, sample_weight)
-    data = data.swapaxes(0, 1) if transposed and data.ndim > 1 else data
+    if transposed and data.ndim > 1:
+        data = data.transpose(1, 0, *range(2, data.ndim))  # Sparse chunks have no `swapaxes`.
     check_shape(data.shape)
     check_type(data.dtype)
     if math.isnan(sum(data.shape[1:])):
@@ -100,7 +101,7 @@ class LazyRows(Partitioned):
         if out is not None:
             self._count()
         tasks = self._tasks(
-            methodcaller("apply", operation), [None] * len(self._parts), skip_empty=False
+            partial(apply_to_part, operation), [None] * len(self._parts), skip_empty=False
         )
         lengths: Sequence[float] = self._lengths or [np.nan] * len(tasks)
         parts = [
@@ -140,6 +141,8 @@ class LazyRows(Partitioned):
         ):
             lengths = self._count()
             weights = weights.copy().compute_chunk_sizes() if math.isnan(weights.size) else weights
+            if not weights.ndim:
+                return [weights.compute()] * count
             if weights.shape != (sum(lengths),):
                 checked_weights(np.broadcast_to(1.0, weights.shape), sum(lengths))
             weights = weights.rechunk((tuple(lengths),))
@@ -199,21 +202,6 @@ class _Job:
         except ValueError as error:
             counting = ", with rows counted from its start" * (start is None)
             raise ValueError(f"In partition {index}{counting}: {error}") from None
-
-
-def to_lazy_frame(values: Any, names: Sequence[str] | None, like: Any) -> Any:
-    """Return lazy results as a Dask frame, with the index of `like` if that is one too."""
-    import dask.dataframe as dd
-
-    width = math.prod(values.shape[1:])
-    if values.ndim > 2:
-        merged_axes = list(range(2, values.ndim))
-        flatten, chunks = methodcaller("reshape", -1, width), (values.chunks[0], (width,))
-        values = values.map_blocks(
-            flatten, chunks=chunks, drop_axis=merged_axes, dtype=values.dtype
-        )
-    index = like.index if isinstance(like, dd.DataFrame) else None
-    return dd.from_dask_array(values, None if names is None else list(names), index)
 
 
 def open_part(values: Any, weights: Any = None) -> Rows:

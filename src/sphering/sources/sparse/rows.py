@@ -99,6 +99,9 @@ class SparseRows(Rows):
         two_sided = self._adds_up and self.entries.format != "coo"
         return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product, two_sided)
 
+    def may_have_gaps(self) -> bool:
+        return super().may_have_gaps() and bool(np.isnan(self.entries.values.max(initial=0)))
+
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         entries = self.entries if rows == ALL else self.entries.rows(rows)
         return entries.scipy().toarray() if columns == ALL else entries.T.rows(columns).dense().T

@@ -147,6 +147,9 @@ class Torch(Device):
             )
         if tensor.is_meta:
             raise TypeError("X is on the meta device, which holds no values. Pass real data.")
+        if tensor.is_cuda:
+            # Streams belong to threads. Ours would not wait for the one that is still writing X.
+            torch.cuda.current_stream(tensor.device).synchronize()
         return tensor.detach()
 
     def exact(self) -> AbstractContextManager[Any]:
@@ -185,6 +188,11 @@ class CuPy(Device):
 
     def get(self, tensor: Any) -> Array:
         return tensor.get()
+
+    def plain(self, tensor: Any) -> Any:
+        with self.exact():
+            import_module("cupy").cuda.get_current_stream().synchronize()  # As for PyTorch.
+        return tensor
 
     def exact(self) -> AbstractContextManager[Any]:
         # CuPy computes on the current device. One Device object cannot be entered by two threads.

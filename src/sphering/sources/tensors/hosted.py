@@ -15,7 +15,7 @@ from sphering.sources.rows import ALL, SLAB_BYTES, Rows
 from sphering.sources.tensors.devices import Device, device_of
 
 
-class ViewedRows(ArrayRows):
+class HostRows(ArrayRows):
     """A tensor on the host, seen as an array without a copy."""
 
     device: Device
@@ -70,7 +70,7 @@ def open_tensor(data: Any, transposed: bool) -> Rows:
     if transposed and tensor.ndim > 1:
         tensor = device.xp.permute_dims(tensor, (1, 0, *range(2, tensor.ndim)))
     if device.is_host and device.layout(tensor).dtype.name == type_name(tensor.dtype):
-        return ViewedRows(tensor, device)
+        return HostRows(tensor, device)
     if device.is_host or not device.has_double:
         return TensorRows(tensor, device)
     from sphering.sources.tensors.rows import DeviceRows

@@ -42,12 +42,16 @@ class DeviceRows(TensorRows):
     def slabs(self, size: int) -> list[slice]:
         return threads.spans(self.n_rows, max(size, self._rows_in(SLAB_BYTES, 8)))
 
-    def refuse_bad_cell(self) -> None:
-        xp = self.device.xp
+    def refuse_bad_cell(self, *, gaps: bool = False) -> None:
         for place in threads.spans(self.n_rows, self._rows_in(BLOCK_BYTES, 8)):
-            with self.device.exact():
-                if self.layout.dtype.kind == "f" and not xp.all(xp.isfinite(self.cells(place))):
-                    check_finite(self.read(place), self.layout, place.start)
+            if not self.is_finite(place):
+                check_finite(self.read(place), self.layout, self.first_row + place.start, gaps=gaps)
+
+    def is_finite(self, rows: slice) -> bool:
+        """Tell whether every cell of these rows is finite, without fetching them."""
+        xp = self.device.xp
+        with self.device.exact():
+            return self.layout.dtype.kind != "f" or bool(xp.all(xp.isfinite(self.cells(rows))))
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
         return super().moments(precise=precise or self.device.rounds_products(), diagonal=diagonal)
@@ -152,10 +156,12 @@ class Pile:
 
     def add(self, part: Source) -> None:
         """Pass `part` on to `use`, now or together with later ones."""
-        if not isinstance(part, DeviceRows) or 8 * part.n_rows * part.layout.width > BLOCK_BYTES:
+        is_small = 8 * (part.n_rows or 0) * part.layout.width <= BLOCK_BYTES
+        # One with a bad cell goes alone, so that a refusal can name its batch.
+        if not (isinstance(part, DeviceRows) and is_small and part.is_finite(ALL)):
+            self.flush()
             self._use(part)
             return
-        part.refuse_bad_cell()  # Later, nobody would know its batch.
         if any(
             each.device is not part.device or each.layout != part.layout for each in self._parts[:1]
         ):

@@ -1,0 +1,75 @@
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose
+
+from sphering import PCA, Whitener
+from sphering.sources import frames
+from tests.data import correlated
+
+X = correlated(60, 3)
+WHOLE = (X[:, 1] * 100).astype(np.int64)
+TIMES = 1_700_000_000 * 10**9 + WHOLE * 10**13 + 1
+GAP = np.arange(60) == 3
+
+
+@pytest.fixture(params=["whole", "slabs"], autouse=True)
+def size(request, monkeypatch):
+    if request.param == "slabs":
+        monkeypatch.setattr(frames, "SLAB_BYTES", 64)
+        monkeypatch.setattr(frames, "_LEAST_SLAB_ROWS", 16)
+        monkeypatch.setattr(frames, "_VIEWED_WIDTHS", range(1, 9))
+
+
+def holed(values):
+    return np.where(GAP, np.nan, values)
+
+
+@pytest.mark.parametrize(
+    ("make", "column", "values"),
+    [
+        (pa.table, pa.array(TIMES), TIMES),
+        (pa.table, pa.array(TIMES, mask=GAP), holed(TIMES)),
+        (pa.table, pa.array(WHOLE > 0, mask=GAP), holed(WHOLE > 0)),
+        (pa.table, pa.array(map(Decimal, WHOLE.tolist()), pa.decimal256(40, 2)), WHOLE),
+        (pl.DataFrame, pl.Series(WHOLE, dtype=pl.Int128), WHOLE),
+        (pd.DataFrame, pd.Series(WHOLE, dtype=object).mask(GAP, pd.NA), holed(WHOLE)),
+        (pd.DataFrame, pd.Series([True, *WHOLE[1:]], dtype=object), np.r_[1, WHOLE[1:]]),
+        (pd.DataFrame, pd.arrays.SparseArray(WHOLE), WHOLE),
+    ],
+)
+def test_awkward_columns_give_the_answer_of_their_numbers(make, column, values):
+    whitener = Whitener("zca-cor", missing="drop")
+    expected = whitener.fit_transform(np.column_stack([X[:, 0], values]))
+    assert_allclose(whitener.fit_transform(make({"a": X[:, 0], "b": column})), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_column_of_nothing_but_gaps_has_no_type_and_is_imputed(make):
+    pca = PCA(1, missing="impute").fit(X)
+    row = make({"a": [1.0], "b": [None], "c": [2.0]})
+    assert_allclose(pca.transform(row), pca.transform([[1, np.nan, 2]]))
+
+
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_a_column_of_vectors_is_to_be_stacked(make):
+    frame = make({"v": X.tolist()})
+    with pytest.raises(ValueError, match=r"numpy.stack\(X\['v'\].to_numpy\(\)\)"):
+        PCA().fit(frame)
+    assert_allclose(PCA().fit(np.stack(frame["v"].to_numpy())).mean_, X.mean(axis=0))
+
+
+def test_features_in_rows_are_named_by_the_index():
+    genes = pd.DataFrame(X.T, index=[*"abc"], columns=[f"cell{i}" for i in range(60)])
+    pca = PCA(sample_axis=1).set_output(transform="pandas")
+    scores = pca.fit_transform(genes)
+    assert scores.index.tolist() == ["pca0", "pca1", "pca2"]
+    pd.testing.assert_frame_equal(pca.inverse_transform(scores), genes)
+    with pytest.raises(ValueError, match=r"(?s)same order.*X.loc"):
+        pca.transform(genes[::-1])
+    assert_allclose(pca.transform(genes[::-1].loc[list(pca.feature_names_in_)]), scores)
+    assert not hasattr(pca.fit(genes.set_axis([*"aab"])), "feature_names_in_")
