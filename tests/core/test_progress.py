@@ -72,6 +72,15 @@ assert "rich" not in sys.modules
     assert not subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr
 
 
+@pytest.fixture
+def ctrl_c():
+    """A test run in the background inherits an ignored Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize(("solver", "fatal_read"), [("covariance_eigh", 5), ("arpack", 450)])
 @pytest.mark.blas_threads
 def test_ctrl_c_stops_every_thread_and_restores_all(impatient, monkeypatch, solver, fatal_read):

@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -59,6 +61,24 @@ def test_an_error_stops_the_other_threads(error):
     with pytest.raises(error):
         threads.share(work, range(30_000))
     assert len(seen) < 5000
+
+
+def test_the_limit_comes_back_when_the_last_holder_is_not_the_first():
+    code = """
+import numpy, threadpoolctl
+from concurrent.futures import ThreadPoolExecutor
+from sphering.core import threads
+
+before = threadpoolctl.threadpool_info()
+with ThreadPoolExecutor(1) as other:
+    first = threads.reserved()
+    other.submit(first.__enter__).result()
+    with threads.reserved():
+        other.submit(first.__exit__, None, None, None).result()
+    assert threadpoolctl.threadpool_info() == before
+"""
+    # In this process, the fixture's limit lets no other thread set one.
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_many_threads_fit_at_once_and_share_a_model():

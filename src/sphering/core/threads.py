@@ -2,7 +2,8 @@
 
 That is twice as fast as BLAS's own threads on narrow blocks, and it spreads NumPy's
 single-threaded arithmetic too. The BLAS limit belongs to the whole process, so its holders are
-counted: the first sets it and the last restores it.
+counted: the first sets it and the last restores it. Some libraries have a limit for each thread
+instead, which each thread sets and restores for itself.
 """
 
 import math
@@ -33,24 +34,26 @@ class _Hold:
             with self.lock:
                 self.holders += 1
                 if self.holders == 1:
-                    self.limits = [library.num_threads for library in _libraries()]
-                    for library in _libraries():
-                        library.set_num_threads(1)
+                    self.limits = [library.num_threads for library in _libraries(own=False)]
+                    self.set([1] * len(self.limits))
             yield
         finally:
             with self.lock:
                 self.holders -= 1
                 if not self.holders:
-                    self.restore()
+                    self.set(self.limits)
 
-    def restore(self) -> None:
-        for library, limit in zip(_libraries(), self.limits, strict=False):
+    def set(self, limits: list[int]) -> None:
+        for library, limit in zip(_libraries(own=False), limits, strict=False):
             library.set_num_threads(limit)
+            if library.internal_api == "openblas":
+                # Until then threadpoolctl ignores other threads, and one may be the last holder.
+                library.clear_controlling_thread()
 
     def after_fork(self) -> None:
         """Let go in a child process, which has none of the threads that held on."""
         if self.holders:
-            self.restore()
+            self.set(self.limits)
         self.lock, self.holders = threading.Lock(), 0
 
 
@@ -60,10 +63,34 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
-def _libraries() -> list[Any]:
+def _all_libraries() -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@cache
+def _libraries(*, own: bool) -> list[Any]:
+    """Return the libraries whose limit is each thread's own, or those whose limit is not."""
+
+    def has_own(library: Any) -> bool:
+        name = library.internal_api
+        return name == "mkl" or (name == "openblas" and library.threading_layer == "openmp")
+
+    return [library for library in _all_libraries() if has_own(library) == own]
+
+
+@contextmanager
+def _own_hold() -> Iterator[None]:
+    """Hold this thread's own limits to one."""
+    limits = [(library, library.num_threads) for library in _libraries(own=True)]
+    try:
+        for library, _ in limits:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, limit in limits:
+            library.set_num_threads(limit)
 
 
 class _Reserved(threading.local):
@@ -77,7 +104,9 @@ _reserved = _Reserved()
 
 def allowed() -> int:
     """Return how many threads the caller allows BLAS; 1 while other work has the cores."""
-    return _reserved.count or max(1, min((each.num_threads for each in _libraries()), default=1))
+    if _reserved.count:
+        return _reserved.count
+    return max(1, min((each.num_threads for each in _all_libraries()), default=1))
 
 
 @contextmanager
@@ -89,7 +118,7 @@ def reserved(count: int | None = None) -> Iterator[None]:
     """
     before, _reserved.count = _reserved.count, count or allowed()
     try:
-        with _hold.taken():
+        with _hold.taken(), _own_hold():
             yield
     finally:
         _reserved.count = before
@@ -120,7 +149,7 @@ def share(
 
     def run(index: int) -> None:
         try:
-            with np.errstate(all="ignore"):
+            with _own_hold(), np.errstate(all="ignore"):
                 results[index] = work(feed(index))
         except BaseException as error:
             errors.append(error)
