@@ -76,7 +76,7 @@ def write_scores(path: Path, scores: Array) -> None:
     """Save one picture's scores. Writing to a file itself, NumPy would not say why it failed."""
     packed = io.BytesIO()
     np.save(packed, scores)
-    path.write_bytes(packed.getbuffer())
+    path.write_bytes(packed.getvalue())
 
 
 def write_channels(folder: Folder, target: Path) -> None:

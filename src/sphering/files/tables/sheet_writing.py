@@ -35,7 +35,7 @@ def write_sheet(
                 _fill(book, chain([names] * header, [first], frames), header)
         except xlsxwriter.exceptions.FileCreateError as error:
             raise error.args[0] from None
-    file.write(packed.getbuffer())
+    file.write(packed.getvalue())
 
 
 def _fill(book: xlsxwriter.Workbook, frames: Iterator[pl.DataFrame], header: bool) -> None:
