@@ -268,3 +268,8 @@ def test_a_last_row_with_the_name_of_a_statistic_is_data(read, name, below):
 
 def test_a_series_that_doubles_has_no_total(read):
     assert read("a,b\n" + "".join(f"{2**k},{0.3 * 2**k}\n" for k in range(12))).n_rows == 12
+
+
+def test_sums_above_the_other_rows(read):
+    table = read(table_of(kind=["World", *"abcdefghij"], a=["47", *A], b=["308", *B]))
+    assert (table.skipped, table.carried) == (["World 47 308"], {"kind": list("abcdefghij")})

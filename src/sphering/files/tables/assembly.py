@@ -23,17 +23,11 @@ _FEWEST_ROWS = 256
 
 def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) -> Table:
     """Read `grid` once. A table that is small enough stays in memory, and is not parsed again."""
-    rows, survey = Rows(grid, options.keep_empty_rows), Survey(grid, options)
-    kept: list[Cells] | None = []
-    size = 0
-    for cells in rows.blocks(lambda: survey.hints):
-        survey.add(cells)
-        progress(len(cells))
-        size += _size(cells)
-        if kept is not None and _worth_keeping(size, grid.width):
-            kept.append(cells)
-        else:
-            kept = None
+    rows = Rows(grid, options.keep_empty_rows)
+    survey, kept = _surveyed(rows, options, progress)
+    if rows.above:
+        del kept
+        survey, kept = _surveyed(rows, options, progress)
 
     features, comma = survey.conclude()
     reasons = {j: why for why, mask in survey.reasons().items() for j in np.flatnonzero(mask)}
@@ -75,11 +69,28 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
         n_rows=survey.rows,
         n_incomplete=sum(int((~b.complete).sum()) for b in batches()) if gaps.any() else 0,
         gaps={names[j]: int(count) for j, count in zip(features, gaps, strict=True) if count},
-        skipped=grid.above + rows.below,
+        skipped=grid.above + rows.above + rows.below,
         notices=survey.notices(labels),
         batches=batches,
         whole=None if held is None else cache(lambda: np.concatenate([b.values for b in held])),
     )
+
+
+def _surveyed(
+    rows: Rows, options: ReadOptions, progress: Callable[[int], None]
+) -> tuple[Survey, list[Cells] | None]:
+    """The survey of one reading and, if they are worth keeping, its blocks."""
+    survey, size = Survey(rows.grid, options), 0
+    kept: list[Cells] | None = []
+    for cells in rows.blocks(lambda: survey.hints):
+        survey.add(cells)
+        progress(len(cells))
+        size += _size(cells)
+        if kept is not None and _worth_keeping(size, rows.grid.width):
+            kept.append(cells)
+        else:
+            kept = None
+    return survey, kept
 
 
 def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:

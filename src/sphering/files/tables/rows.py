@@ -28,25 +28,31 @@ _TOTAL_TOLERANCE = 0.01
 """A total is often rounded, or made from figures that have since been."""
 
 _FEWEST_SUMMED_ROWS = 5
-"""With fewer, a last row can be the sum of the others by chance."""
+"""With fewer, a row can be the sum of the others by chance."""
 
 _MOST_NOTES = 200
 
 
 class Rows:
-    """Reads a grid's rows of data. The first reading finds where they end, and fills `below`."""
+    """Reads a grid's rows of data. The first reading finds where they end, and fills `below`.
+
+    It may show that the first row was the total of the rest. That is then in `above`, and later
+    readings leave it out.
+    """
 
     def __init__(self, grid: Grid, keep_empty_rows: bool) -> None:
         self.grid = grid
         self.keep_empty_rows = keep_empty_rows or grid.typed
+        self.above: list[str] = []
         self.below: list[str] = []
+        self._start = 0
         self._end: float | None = np.inf if grid.typed else None
 
     def blocks(self, hints: Callable[[], Hints]) -> Iterator[Cells]:
         """Yield blocks that have at least one row."""
         blocks = self.grid.blocks(hints)
         for cells in self._finding_end(blocks) if self._end is None else blocks:
-            wanted = cells.lines < (self._end or np.inf)
+            wanted = (cells.lines > self._start) & (cells.lines < (self._end or np.inf))
             if not self.keep_empty_rows:
                 wanted &= ~cells.empty_rows()
             cells = cells.take(wanted)
@@ -59,12 +65,13 @@ class Rows:
         """Pass `blocks` on, holding back any that may end in notes until the next has come."""
         tally = _Tally(self.grid.width)
         held: list[Cells] = []
-        end = np.inf
+        end, top = np.inf, None
         for cells in blocks:
             if not len(cells) or (cells.empty_rows().all() and not self.keep_empty_rows):
                 continue
             yield from held
             tally.add(cells)
+            top = top or cells.take(np.arange(len(cells)) < 2)
             notes = _notes(cells, tally, self.keep_empty_rows)
             held, end = [], np.inf
             if notes.any():
@@ -75,6 +82,8 @@ class Rows:
                 yield cells
         self._end = end
         yield from held
+        if top and len(top) == 2 and tally.holds_sums(*top.values):
+            self._start, self.above = top.lines[0], [_joined(top, 0)]
 
     def _too_long(self, cells: Cells) -> TableError:
         row, width = (cells.excess > 0).argmax(), self.grid.width
@@ -112,13 +121,13 @@ class _Tally:
             agrees = np.isclose(row, np.stack([sums, means]), rtol=_TOTAL_TOLERANCE, atol=0)
         return bool(2 * agrees.any(axis=0)[checked].sum() >= checked.sum())
 
-    def ends_in_sums(self, previous: Floats, last: Floats) -> bool:
-        """Whether the `last` row (w,) is so plainly a row of sums that it needs no name."""
-        checked = ~np.isnan(last) & ~self.doubtful
+    def holds_sums(self, row: Floats, neighbour: Floats) -> bool:
+        """Whether `row` (w,) is so plainly the sum of all others that it needs no name."""
+        checked = ~np.isnan(row) & ~self.doubtful
         with np.errstate(all="ignore"):
-            agrees = np.isclose(last, self.sums - last, rtol=_TOTAL_TOLERANCE, atol=0)
+            agrees = np.isclose(row, self.sums - row, rtol=_TOTAL_TOLERANCE, atol=0)
             # In a series that doubles, as dilutions do, each row is the sum of those before.
-            telling = (np.abs(last) > 3 * np.abs(previous)) & (self.numbers > _FEWEST_SUMMED_ROWS)
+            telling = (np.abs(row) > 3 * np.abs(neighbour)) & (self.numbers > _FEWEST_SUMMED_ROWS)
         return bool(agrees[checked].all() and telling[checked].sum() > 1)
 
 
@@ -134,7 +143,7 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
     filled_rows = np.flatnonzero(~cells.empty_rows())
     tail = filled_rows[-_MOST_NOTES:]
     notes = np.zeros(len(cells), bool)
-    if len(tail) > 1 and tally.ends_in_sums(*cells.values[tail[-2:]]):
+    if len(tail) > 1 and tally.holds_sums(cells.values[tail[-1]], cells.values[tail[-2]]):
         notes[tail[-1]] = True
     if not tail.size or not (cells.kinds[tail[-1]] == Kind.TEXT).any():
         return notes
