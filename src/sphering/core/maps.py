@@ -73,7 +73,7 @@ class Map(ABC):
 
     @property
     def bias(self) -> Array | None:
-        """forward(centre), if z = forward(x) − bias is as accurate as centring first; else None."""
+        """forward(centre), if z = forward(x) − bias is quicker and as accurate; else None."""
         return None
 
     def per_column(self, values: Array) -> Array:
@@ -135,7 +135,7 @@ class DenseMap(Map):
     def bias(self) -> Array | None:
         # A mean left in the rows magnifies rounding just as the map's own cancellation does.
         growth = self.amplification * (1 + np.abs(self.centre / self.spread).max())
-        if self.keeps_shape or growth > _SINGLE_AMPLIFICATION:
+        if self.n_outputs == len(self.centre) or growth > _SINGLE_AMPLIFICATION:
             return None
         return self.whitening @ self.centre + self.whitening @ self.remainder
 
