@@ -89,9 +89,12 @@ def test_after_lanczos_the_limit_is_measured_on_the_fitted_rows(width, error):
     limit = sphering.PCA(4, scale=True, svd_solver="full").fit(X).outliers(X).q_limit
     pca = sphering.PCA(4, scale=True, svd_solver="arpack").fit(X)
     assert pca.outliers(X).q_limit == pytest.approx(limit, rel=error)
-    with pytest.raises(ValueError, match=r"outliers\(X, fitted=rows\)"):
-        pca.outliers(X[:5])
-    assert pca.outliers(X[:5], fitted=X).q_limit == pca.outliers(X).q_limit
+    faulty = X.copy()
+    faulty[:3, 0] += 100 * X[:, 0].std()
+    for new in (X[:5], faulty):
+        with pytest.raises(ValueError, match=r"outliers\(X, fitted=rows\)"):
+            pca.outliers(new)
+        assert pca.outliers(new, fitted=X).q_limit == pca.outliers(X).q_limit
 
 
 @pytest.mark.parametrize("alpha", [0, 1, 5, "0.01", np.nan])

@@ -21,6 +21,9 @@ _PROBES = 128
 # Where nothing but rounding was dropped, a residual is real from this many times the noise.
 _NOISE_MARGIN = 5
 
+# Rows that add no more than this share to the residual cannot move Q's limit by much more.
+_SAME_RESIDUAL = 1e-3
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Outliers:
@@ -95,7 +98,7 @@ def outliers(
     """Judge the rows of X by the first `count` components, or by all the kept ones.
 
     `fitted` are the fitted rows. Q's limit needs them only if the solver sought just the leading
-    components, and X has fewer rows than the fit had.
+    components, and X is not those rows.
     """
     if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise ValueError(f"alpha={alpha!r} is not allowed. Pass a number between 0 and 1.")
@@ -103,12 +106,20 @@ def outliers(
     source, rank = model.open(X), model.spectrum.rank
     spectrum = model.spectrum.leading(rank if count is None else min(count, rank))
     t2, q = _Distances(spectrum, (2,)).of(source).T.copy()
-    if fitted is None and np.count_nonzero(~np.isnan(q)) >= spectrum.units.rows:
+    if fitted is None and source.rereadable and _are_fitted(q, spectrum):
         fitted = source
     t2_limit = _t2_limit(spectrum, alpha, model.settings.center)
     return Outliers(
         t2, q, t2_limit, _q_limit(model, spectrum, alpha, fitted), alpha, spectrum, source
     )
+
+
+def _are_fitted(q: Array, spectrum: Spectrum) -> bool:
+    """Tell whether these are the fitted rows' Q. Odd new rows would widen their own limit."""
+    units = spectrum.units
+    slack = _SAME_RESIDUAL * spectrum.residual + units.layout.grain.tolerance * spectrum.total
+    is_same = abs(np.nansum(q) / units.divisor - spectrum.residual) <= slack
+    return bool(is_same and np.count_nonzero(~np.isnan(q)) == units.rows)
 
 
 def _t2_limit(spectrum: Spectrum, alpha: float, center: bool) -> float:

@@ -117,7 +117,7 @@ class SpectralEstimator(Estimator[Model]):
             The share of new Gaussian rows that each limit flags.
         fitted : rows, optional
             The fitted rows. Q's limit needs them only if the solver sought just the leading
-            components, and X has fewer rows than the fit had.
+            components, and X is not those rows, or they had weights.
         """
         return outliers(self, X, alpha, fitted=fitted)
 
