@@ -39,7 +39,7 @@ class _Coarse(Exception):
 
 def solve(source: Source, request: Request) -> Solution:
     """Make one pass, in float32 if the rows are, and up to two more if that is not enough."""
-    moments = source.moments(precise=False)
+    moments = source.moments(precise=source.has_extreme_weights())
     try:
         return _decompose(source, moments, request, 1)
     except _Coarse:

@@ -71,6 +71,7 @@ def _suits_single(columns: Columns, request: Request) -> bool:
         return False
     large = columns.height**2 * len(units.live) > _SINGLE_WORK
     in_range = 1 / _SINGLE_RANGE < units.total**0.5 < _SINGLE_RANGE
+    in_range &= not columns.source.has_extreme_weights()
     return large and in_range and is_partial(columns.height, count + _SPARE)
 
 

@@ -13,7 +13,7 @@ from sphering.core import threads
 from sphering.core.linalg import eigen, extend_basis, orthonormalise
 from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
 from sphering.core.spectrum import rank_within
-from sphering.solvers.operator import Covariance, Gram, solve_with
+from sphering.solvers.operator import Covariance, Gram, Operator, solve_with
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
 
@@ -126,24 +126,24 @@ def _by_rows(
 
 
 def _run(
-    covariance: Covariance, locked: Array, count: int, width: int, tolerance: float, limit: int
+    matrix: Operator, locked: Array, count: int, width: int, tolerance: float, limit: int
 ) -> tuple[Array, Array]:
     """Return up to `count` eigenpairs orthogonal to `locked`; none if only null ones are left."""
-    block = covariance.random_block(width, locked)
+    block = matrix.random_block(width, locked)
     # Under this, products are rounding: their own, or the input's.
-    load = covariance.size * (block * block).mean(axis=0) @ covariance.diagonal
-    floor = max((32 * ROUNDOFF) ** 2 * load, 1e-3 * covariance.noise.min() ** 2)
-    room = covariance.size - len(locked)
+    load = matrix.size * (block * block).mean(axis=0) @ matrix.diagonal
+    floor = max((32 * ROUNDOFF) ** 2 * load, 1e-3 * matrix.noise.min() ** 2)
+    room = matrix.size - len(locked)
     capacity = min(room, basis_size(count, width))
-    store = np.empty((len(locked) + capacity, covariance.size))
+    store = np.empty((len(locked) + capacity, matrix.size))
     store[: len(locked)] = locked
     basis, projected = store[len(locked) :], np.zeros((capacity, capacity))
     size = steps = recent = 0
-    while covariance.passes < limit:
+    while matrix.passes < limit:
         start, size, steps = size, size + len(block), steps + 1
         basis[start:size] = block
         known = store[: len(locked) + size]
-        image = np.ascontiguousarray(covariance.times(block))
+        image = np.ascontiguousarray(matrix.times(block))
         # But for rounding, an image overlaps only the recent blocks. With those taken out first,
         # one projection on the whole basis does the work of two.
         near = _take_out(basis[recent:size], image)
@@ -156,7 +156,7 @@ def _run(
             values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
             if values[0] <= 100 * floor and (steps > 2 or size == room):
                 return values[:0], basis[:0]
-            in_range = values > max(values[0] / _RANGE[covariance.precise], 0)
+            in_range = values > max(values[0] / _RANGE[matrix.precise], 0)
             wanted = min(count, int(in_range.sum()))
             # The residual of a Ritz vector is its last block's share of what the image left over.
             last = mixes[:wanted, start:]
@@ -167,14 +167,14 @@ def _run(
                 return values[:wanted], mixes[:wanted] @ basis[:size]
         least, most = np.linalg.eigvalsh(squares)[[0, -1]]
         clear = least > max(_EVEN_BLOCK * most, np.vdot(overlap, overlap))
-        block = extend_basis(image[: room - size], known[:0] if clear else known, covariance.random)
+        block = extend_basis(image[: room - size], known[:0] if clear else known, matrix.random)
         recent = start
         if is_full:
             kept = (count + capacity) // 2 - width
             basis[:kept] = mixes[:kept] @ basis[:size]
             projected[:kept, :kept], size, recent = np.diag(values[:kept]), kept, 0
     raise NotConvergedError(
-        f"Lanczos did not converge in {covariance.passes} passes: the variances near the last one "
+        f"Lanczos did not converge in {matrix.passes} passes: the variances near the last one "
         "wanted are too close. Ask for another n_components, or pass svd_solver='covariance_eigh' "
         "or, for an approximation, 'randomized'."
     )

@@ -1,18 +1,23 @@
 """The covariance as the iterative solvers see it: something to multiply by, at one pass a time."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sphering.core import progress, threads
 from sphering.core.linalg import extend_basis, graded_svd, root
-from sphering.core.precision import SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
+from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
+from sphering.core.units import Units
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
+from sphering.sources.kernels import Block
 from sphering.sources.rows import Rows
+from sphering.sources.sums import summed
 
 # Products of two spreads within this range, summed over the rows, stay well inside float32's.
 _SINGLE_RANGE = 2.0**35
@@ -20,21 +25,50 @@ _SINGLE_RANGE = 2.0**35
 # How many axes to try first for a fraction of the variance.
 _FIRST_GUESS = 16
 
+# Past this many cells, sparse rows are never made dense to measure the residual. Random vectors
+# estimate it, this many at a time; spread over r directions, it is then off by about √(2 / 64 r).
+_DENSE_CELLS = 2**28
+_PROBE_BLOCKS, _PROBE_WIDTH = 4, 16
 
-class Covariance:
-    """The covariance of a source's live columns, scaled to a total variance of 1.
 
-    Vectors are rows with an entry for each live column.
+class Operator(ABC):
+    """A symmetric matrix of trace 1 whose eigenvalues are the variances. Vectors are rows.
 
     Attributes
     ----------
+    size : int
+    diagonal : ndarray of shape (size,)
+    noise : ndarray
+        Each live column's rounding noise, on the same scale.
     precise : bool
-        Whether products are in float64. They start in float32 where the rows are.
+        Whether products are in float64.
+    passes : int
+        How often the fit has read the data so far.
     """
 
+    size: int
+    diagonal: Array
+    noise: Array
+    precise: bool
+    passes: int
+    random: np.random.Generator
+
+    @abstractmethod
+    def times(self, vectors: Array) -> Array:
+        """Return `vectors` times the matrix."""
+
+    def random_block(self, count: int, basis: Array) -> Array:
+        """Return up to `count` random orthonormal rows that are orthogonal to `basis`."""
+        start = self.random.standard_normal((min(count, self.size - len(basis)), self.size))
+        return extend_basis(start, basis, self.random)
+
+
+class Covariance(Operator):
+    """The covariance of a source's live columns. Products start in float32 where the rows are."""
+
     def __init__(self, source: Source, request: Request) -> None:
-        self.source = source
-        moments = source.moments(precise=False, diagonal=True)
+        self.source, extreme = source, source.has_extreme_weights()
+        moments = source.moments(precise=extreme, diagonal=True)
         self.units = units = request.units(moments)
         self.passes = 1
         self.size = int(units.live.sum())
@@ -42,19 +76,13 @@ class Covariance:
         self.noise = units.noise[units.live] / np.sqrt(units.total)
         self.random = generator(request.random_state)
         in_range = 1 / _SINGLE_RANGE < units.spread.min() <= units.spread.max() < _SINGLE_RANGE
-        self.precise = not (in_range and units.layout.grain.tolerance == SINGLE_TOLERANCE)
+        self.precise = extreme or not in_range or units.layout.grain.tolerance != SINGLE_TOLERANCE
         self._total_roundoff = moments.roundoff
 
     def times(self, vectors: Array) -> Array:
-        """Return `vectors` @ S."""
         width = len(self.units.live)
         images = self._pass(vectors, self.precise, True)[:, :width] / self.units.scale
         return images if self.size == width else images[:, self.units.live]
-
-    def random_block(self, count: int, basis: Array) -> Array:
-        """Return up to `count` random orthonormal rows that are orthogonal to `basis`."""
-        start = self.random.standard_normal((min(count, self.size - len(basis)), self.size))
-        return extend_basis(start, basis, self.random)
 
     def rayleigh_ritz(self, basis: Array) -> tuple[Array, Array]:
         """Return the variances and axes within the span of `basis`, by a float64 SVD of Y Vᵀ."""
@@ -65,46 +93,83 @@ class Covariance:
     def spectrum(self, variances: Array, axes: Array, count: int) -> Spectrum:
         """Mark the null axes, and put what the others leave of the total down as residual."""
         rank = rank_within(variances, axes, self.noise)
-        residual = 1 - variances.sum()
+        is_whole = rank < count or len(axes) == self.size
+        residual = 0.0 if is_whole else self._residual(variances, axes) * self.units.total
         variances = mark_null(variances, axes, self.noise, rank) * self.units.total
+        return assemble(variances, axes, self.units, residual=residual, count=count)
+
+    def _residual(self, variances: Array, axes: Array) -> float:
+        """Return the variance outside the axes; from the rows, if 1 − Σ λ has too few digits."""
+        residual = float(1 - variances.sum())
         roundoff = self._total_roundoff if self.precise else SINGLE_ROUNDOFF
-        # The difference of two totals shows nothing under their rounding, or the input's.
-        floor = max(blur(roundoff, 1, 0) / 8, (self.size - len(axes)) * self.noise.min() ** 2)
-        if rank < count or len(axes) == self.size or residual < floor:
-            residual = 0.0
-        residual *= self.units.total
-        return assemble(variances, axes, self.units, residual=float(residual), count=count)
+        # It is reported only as a sum, which needs half the digits that a variance does.
+        if residual * self.units.layout.grain.tolerance**0.5 < blur(roundoff, 1, 0) / 8:
+            residual = self._measure_outside(variances, axes)
+        # Under this it is the input's rounding, or that of the products.
+        floor = max((self.size - len(axes)) * self.noise.min() ** 2, blur(ROUNDOFF, 1, 0) ** 2)
+        return residual if residual > floor else 0.0
+
+    def _measure_outside(self, variances: Array, axes: Array) -> float:
+        units = self.units
+        if self.source.sparsity and units.rows * len(units.live) > _DENSE_CELLS:
+            blocks = (self.random_block(_PROBE_WIDTH, axes) for _ in range(_PROBE_BLOCKS))
+            along = [self._pass(block, True, False).diagonal() for block in blocks]
+            return float(np.mean(along)) * (self.size - len(axes))
+        self.passes += 1
+        sums = summed(partial(_sums_outside, units, self._widened(axes)), self.source)
+        sums /= units.divisor * units.total
+        # An axis that is slightly off leaves some of its own variance outside: what it explains.
+        cross, real = sums[:-1], variances > 0
+        return float(sums[-1].sum() - (np.vecdot(cross, cross)[real] / variances[real]).sum())
 
     def _pass(self, vectors: Array, precise: bool, back: bool) -> Array:
         units = self.units
-        axes = np.zeros((len(vectors), len(units.live)))
-        axes[:, units.live if self.size < len(units.live) else slice(None)] = vectors
         self.passes += 1
-        product = self.source.product(units, axes / units.scale, precise=precise, back=back)
+        axes = self._widened(vectors) / units.scale
+        product = self.source.product(units, axes, precise=precise, back=back)
         return product / (units.divisor * units.total)
 
+    def _widened(self, vectors: Array) -> Array:
+        """Return `vectors` with zeros for the constant columns."""
+        live = self.units.live
+        axes = np.zeros((len(vectors), len(live)))
+        axes[:, live if self.size < len(live) else slice(None)] = vectors
+        return axes
 
-class Gram(Covariance):
+
+def _sums_outside(units: Units, axes: Array, block: Block) -> Array:
+    """With Z = Y axesᵀ and E = Y − Z axes, return ZᵀE above a last row of E's sums of squares."""
+    rows = (block.values - units.centre - units.remainder) * (units.live / units.scale)
+    if block.weights is not None:
+        rows *= np.sqrt(block.weights)[:, None]
+    scores = rows @ axes.T
+    rows -= scores @ axes
+    return np.vstack([scores.T @ rows, np.einsum("ij,ij->j", rows, rows)])
+
+
+class Gram(Operator):
     """Y Yᵀ of wide sparse rows: the same variances, from vectors with an entry for each row."""
+
+    precise = True
 
     def __init__(self, covariance: Covariance) -> None:
         from sphering.sources.sparse.columns import SparseSides
         from sphering.sources.sparse.rows import SparseRows
 
-        self.__dict__.update(covariance.__dict__)
-        assert isinstance(self.source, SparseRows)
-        self.size, self.precise = self.source.n_rows, True
+        source, units = covariance.source, covariance.units
+        assert isinstance(source, SparseRows)
+        self.size, self.passes = source.n_rows, covariance.passes
         self.diagonal = np.full(self.size, 1 / self.size)
-        self._sides = SparseSides(self.source, self.units)
-        length = np.sqrt(self.units.divisor * self.units.total)
-        self._factors = (self.units.live / self.units.scale / length)[:, None]
+        self.noise, self.random = covariance.noise, covariance.random
+        self._sides, self._live = SparseSides(source, units), units.live
+        self._factors = (units.live / units.scale / np.sqrt(units.divisor * units.total))[:, None]
 
     def times(self, vectors: Array) -> Array:
         return self._sides.right(self._back(vectors) * self._factors).T
 
     def axes(self, vectors: Array) -> Array:
         """Return the axes, each times its spread, that belong to these eigenvectors."""
-        return self._back(vectors)[self.units.live].T
+        return self._back(vectors)[self._live].T
 
     def _back(self, vectors: Array) -> Array:
         self.passes += 1

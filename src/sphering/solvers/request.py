@@ -85,8 +85,7 @@ class Solution(NamedTuple):
 
 def count_for(fraction: float, variances: Array, total: float) -> int:
     """Return how many leading variances it takes to exceed `fraction` of `total`, or all."""
-    goal = (
-        fraction * total * (1 + 1e-12)
-    )  # A share that only rounding lifts over it does not count.
+    # A share that only rounding lifts over the goal does not count.
+    goal = fraction * total * (1 + 1e-12)
     enough = int(np.searchsorted(np.cumsum(variances), goal, side="right")) + 1
     return min(enough, len(variances))
