@@ -30,9 +30,9 @@ def test_the_shape_decides(shape, k, solver):
 
 
 def test_free_memory_decides_too(monkeypatch):
-    assert pick((1_000_000, 2000), 100).solver == "covariance_eigh"
-    monkeypatch.setattr(memory, "free_memory", lambda: 100e6)
-    assert pick((1_000_000, 2000), 100).solver == "arpack"
+    assert pick((1_000_000, 2000), 200).solver == "covariance_eigh"
+    monkeypatch.setattr(memory, "free_memory", lambda: 150e6)
+    assert pick((1_000_000, 2000), 200).solver == "arpack"
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_reads_anything():
@@ -78,3 +78,11 @@ def test_the_plan_counts_the_passes_made():
         calls.clear()
         pca = sphering.PCA().fit(sphering.Batches(lambda data=data: calls.append(1) or [data]))
         assert pca.plan_.passes == len(calls) == passes
+
+
+def test_a_repair_that_cannot_fit_is_refused(monkeypatch):
+    X = correlated(400, 50)[:, np.arange(100) % 50]
+    monkeypatch.setattr(memory, "fits", lambda size: not 0 < size < 2**20)
+    with pytest.raises(MemoryError, match=r"singular.*100 × 100.*svd_solver='arpack'"):
+        sphering.PCA().fit(X)
+    assert sphering.PCA(5, svd_solver="arpack").fit(X).rank_ == 5

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sphering.core import memory
 from sphering.core.linalg import jacobi_svd
 from sphering.core.precision import Array, blur
 from sphering.core.spectrum import Spectrum, assemble, mark_null
@@ -10,6 +11,9 @@ from sphering.core.units import Units
 # A plain SVD errs in proportion to the largest column. Past this ratio of spreads, that would show
 # in the small columns on the way back, and could make a null axis pass for a real one.
 SIMILAR_UNITS = 1e4
+
+# LAPACK's copy, its work space, and both sets of singular vectors twice.
+_SVD_MATRICES = 8
 
 
 def from_factor(
@@ -20,6 +24,7 @@ def from_factor(
     The rank, unless it is known, is the number of singular values of F / ν above 1. Null axes are
     marked only afterwards: noise in a large column can exceed real variance in a small one.
     """
+    memory.require_repair(_SVD_MATRICES, len(factor))
     noise = units.noise[units.live]
     if rank is None:
         rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())

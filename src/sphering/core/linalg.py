@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sphering.core import threads
+from sphering.core import memory, threads
 from sphering.core.precision import ROUNDOFF, Array, blur
 
 # LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it.
@@ -20,6 +20,9 @@ _THREADED_SIZE = 1200
 # Directions this much more accurate than promised can anchor a repair: their error enters the
 # repaired variances cubed, and must stay under float64's rounding noise.
 _ANCHOR_MARGIN = 16
+
+# If most directions are in doubt: their axes, their products, and a decomposition of those.
+_REPAIR_MATRICES = 9
 
 
 def is_partial(size: int, count: int | None) -> bool:
@@ -119,6 +122,7 @@ def repair(
     width = axes.shape[1]
     sure = values * tolerance > _ANCHOR_MARGIN * error
     spreads, anchors, doubtful = np.sqrt(values[sure]), axes[sure], axes[~sure]
+    memory.require_repair(-(-_REPAIR_MATRICES * len(doubtful) // width), width)
     products = reread(doubtful)
     coupling = anchors @ products[:, :width].T / spreads[:, None]
     own = products[:, width:]

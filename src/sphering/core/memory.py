@@ -58,6 +58,15 @@ def require(size: float, job: str, instead: str) -> None:
         )
 
 
+def require_repair(matrices: int, size: int) -> None:
+    """Refuse a repair that takes this many more square `matrices`: no plan could foresee it."""
+    require(
+        8 * matrices * size**2,
+        f"X is singular or ill-conditioned, and repairing its {size:,} × {size:,} matrix",
+        "Pass a small n_components with svd_solver='arpack', or use fewer columns.",
+    )
+
+
 def in_words(size: float) -> str:
     """Write a number of bytes as people read it."""
     for unit, power in (("TB", 12), ("GB", 9), ("MB", 6)):

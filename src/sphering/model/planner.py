@@ -26,7 +26,9 @@ _TRIVIAL = 2**21
 # How many rows to expect of a stream.
 _UNKNOWN_ROWS = 100_000
 
+# Every solver holds blocks of this many bytes, and this many numbers for each column.
 _BLOCKS = 40 * 2**20
+_PER_COLUMN = 10
 
 
 class Plan(NamedTuple):
@@ -88,13 +90,13 @@ def routes(source: Source, request: Request, solver: str) -> list[Route]:
 
 
 class _Job(NamedTuple):
-    """What the estimates depend on: n rows of d columns, and the `count` of axes to expect."""
+    """What the estimates depend on: n rows of d columns, and k axes to expect."""
 
     source: Source
     request: Request
     n: int
     d: int
-    count: int
+    k: int
 
     @property
     def single(self) -> bool:
@@ -112,7 +114,7 @@ class _Job(NamedTuple):
     @property
     def asked(self) -> int | None:
         """The number of axes, if that is known in advance."""
-        return None if self.request.fraction else self.count
+        return None if self.request.fraction else self.k
 
     @property
     def read(self) -> float:
@@ -121,7 +123,8 @@ class _Job(NamedTuple):
 
     def route(self, solver: str, reason: str, seconds: float, passes: int, floats: int) -> Route:
         """Describe a route whose own matrices hold this many float64 numbers."""
-        return Route(seconds, Plan(solver, reason, passes, _BLOCKS + 8 * floats))
+        size = _BLOCKS + 8 * (floats + _PER_COLUMN * self.d)
+        return Route(seconds, Plan(solver, reason, passes, size))
 
 
 def _offers(source: Source, request: Request, n: int, d: int) -> dict[str, Route]:
@@ -148,7 +151,8 @@ def _covariance(job: _Job) -> Route:
     seconds = (job.read + n * d * d * _FLOP) * (0.5 if narrow else 1)
     if source.sparsity and source.sparsity.moments < math.inf:
         seconds = n * source.sparsity.moments
-    floats = d * d * (4 if is_partial(d, job.asked) else 7)
+    # With no more rows than columns the matrix is singular, and sure to need its repair.
+    floats = d * d * (4 if is_partial(d, job.asked) else 7 if n > d else 13)
     return job.route("covariance_eigh", reason, seconds + _eigen(d, job.asked), 1, floats)
 
 
