@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.linalg import fractional_matrix_power
+from scipy.linalg import block_diag, fractional_matrix_power
 from scipy.sparse.linalg import LinearOperator
 from sklearn.covariance import oas
 
@@ -131,3 +131,20 @@ def test_a_stack_keeps_its_shape_however_it_is_strided():
     assert_restored(whitener.inverse_transform(white), stack, spread=1)
     with pytest.raises(ValueError, match="same order"):
         whitener.transform(stack.transpose(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.5])
+def test_shrinkage_gives_constant_columns_of_wide_data_no_variance(epsilon):
+    X = correlated(10, 150)
+    X[:, :3] = 2
+    settings = {"shrinkage": 0.01, "epsilon": epsilon}
+    factored = sphering.Whitener("zca-cor", **settings).fit(X)
+    live = sphering.Whitener("zca-cor", **settings).fit(X[:, 3:])
+    assert_allclose(factored.explained_variance_ratio_, live.explained_variance_ratio_)
+    assert sphering.Whitener("pca-cor", **settings).fit(X).explained_variance_[-1] == pytest.approx(
+        0.01
+    )
+    gain = (epsilon or 1) ** -0.5 / X.std(axis=0, ddof=1).max()
+    expected = block_diag(gain * np.eye(3), live.whitening_ @ np.eye(147))
+    assert_allclose(factored.whitening_ @ np.eye(150), expected, atol=1e-9)
+    assert_allclose(factored.reconstruct(np.eye(150)), np.eye(150), atol=1e-12)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sphering.core import threads
-from sphering.core.linalg import extend_basis, graded_svd, rotate
+from sphering.core.linalg import extend_basis, graded_svd, upper_triangle
 from sphering.core.precision import Array
 from sphering.core.units import Units
 
@@ -107,7 +107,7 @@ def assemble(
     stand_ins = variances = variances[:found]
     if rank < size:
         variances = np.concatenate([variances[:rank], np.zeros(size - rank)])
-        _add_null_axes(axes, found, units.live)
+        _add_null_axes(axes, found, units)
         stand_ins = np.concatenate([variances[:rank], _align_null_axes(axes[rank:], units)])
     fix_signs(axes, units.layout.grain.tolerance)
     return Spectrum(variances, axes, stand_ins, residual, rank, units, dropped)
@@ -144,28 +144,45 @@ def mark_null(variances: Array, axes: Array, noise: Array, rank: int) -> Array:
     return marked
 
 
-def _add_null_axes(axes: Array, found: int, live: Array) -> None:
+def _add_null_axes(axes: Array, found: int, units: Units) -> None:
     """Fill the rows after `found`: with constant columns first, which are certainly null."""
-    constant = np.flatnonzero(~live)[: len(axes) - found]
+    constant = np.flatnonzero(~units.live)[: len(axes) - found]
     axes[found:] = 0
     axes[found + np.arange(len(constant)), constant] = 1
-    known = found + len(constant)
-    if known < len(axes):
+    complete_axes(axes[:found], axes[found + len(constant) :], units)
+
+
+def complete_axes(known: Array, zeros: Array, units: Units) -> None:
+    """Fill rows of `zeros` with orthonormal axes in the live columns, orthogonal to the `known`."""
+    size = len(known) + len(zeros)
+    if zeros.size > size**2:
+        # Any `size` columns hold that many such axes, and leave the work small however wide the
+        # data is. The largest are taken, so that no other column's rounding is amplified.
+        columns = np.argsort(-units.spread * units.live, kind="stable")[:size]
+        zeros[:, columns] = np.linalg.qr(known[:, columns].T, mode="complete")[0].T[len(known) :]
+    elif len(zeros):
         random = np.random.default_rng(0)
-        start = random.standard_normal((len(axes) - known, len(live))) * live
-        axes[known:] = extend_basis(start, axes[:known], random)
+        zeros[:] = extend_basis(random.standard_normal(zeros.shape) * units.live, known, random)
 
 
 def _align_null_axes(axes: Array, units: Units) -> Array:
     """Turn null `axes` in place into eigenvectors of P D P, and return its eigenvalues."""
-    variances = units.column_variances
-    stand_ins = np.einsum("kj,kj,j->k", axes, axes, variances)
-    mixed = np.flatnonzero(np.count_nonzero(axes, axis=1) > 1)
-    if len(mixed) > 1 and not units.standardised:
-        rows = axes[mixed]
-        spreads, turn = graded_svd((rows * units.spread).T, units.layout.grain.tolerance)
-        rotate(turn, rows)
-        axes[mixed], stand_ins[mixed] = rows, spreads**2
+    stand_ins = np.einsum("kj,kj,j->k", axes, axes, units.column_variances)
+    mixed = np.flatnonzero([np.count_nonzero(axis) > 1 for axis in axes])
+    if len(mixed) < 2 or units.standardised:
+        return stand_ins
+    # Wide axes are too large to copy, so their columns are taken a block at a time.
+    used = np.flatnonzero(axes.any(axis=0) & units.live)
+    step = max(4 * len(mixed), _BLOCK_CELLS // len(mixed))
+    blocks = [used[place] for place in threads.spans(len(used), step)]
+    factor = np.empty((0, len(mixed)))
+    for columns in blocks:
+        block = axes[np.ix_(mixed, columns)] * units.spread[columns]
+        factor = np.vstack([upper_triangle(factor), block.T]) if len(factor) else block.T
+    spreads, turn = graded_svd(factor, units.layout.grain.tolerance)
+    for columns in blocks:
+        axes[np.ix_(mixed, columns)] = turn @ axes[np.ix_(mixed, columns)]
+    stand_ins[mixed] = spreads**2
     return stand_ins
 
 

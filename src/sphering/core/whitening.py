@@ -68,10 +68,14 @@ def build_map(
     common = (units.centre, units.remainder, units.spread, amplification, keeps_shape)
 
     if keeps_shape and keep_rest and count < width:
-        rest = float(spectrum.noise_variance + ridge or spectrum.variances[0] or 1) ** (-power / 2)
+        scale, rest = units.scale, float(ridge or spectrum.variances[0] or 1) ** (-power / 2)
+        if spectrum.residual and spectrum.dropped is not None:
+            # Shrinkage gave variance to all that lies outside the axes, but for constant columns.
+            rest = float(spectrum.dropped.max() + ridge) ** (-power / 2)
+            scale = np.where(units.live, scale, scale * rest * (ridge or 1) ** (power / 2))
         gains[spectrum.rank :] = rest
         # The way back takes the axes' part out of z / rest, and cancels by the gains' whole range.
-        factored = LowRankMap(*common, units.scale, axes, gains, rest)
+        factored = LowRankMap(*common, scale, axes, gains, rest)
         return replace(factored, amplification=max(amplification, float(gains.max() / rest)))
     if width > max(ALWAYS_DENSE, 2 * count) if keeps_shape else axes.size > _DENSE_CELLS:
         return LowRankMap(*common, units.scale, axes, gains, 0.0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sphering.core.factor import from_factor
-from sphering.core.spectrum import Spectrum
+from sphering.core.spectrum import Spectrum, assemble, complete_axes
 
 
 def shrink(spectrum: Spectrum, shrinkage: Any) -> tuple[Spectrum, float]:
@@ -16,15 +16,7 @@ def shrink(spectrum: Spectrum, shrinkage: Any) -> tuple[Spectrum, float]:
         return spectrum, 0.0
     if units.standardised:
         amount = oas(spectrum.variances, live, units.weight) if shrinkage == "oas" else shrinkage
-        # A constant column has a variance of 1 to stand in, as it does without shrinkage.
-        constant = np.abs(spectrum.axes[:, ~units.live]).max(axis=1, initial=0) > 0.5
-        stand_ins = np.where(constant, 1, (1 - amount) * spectrum.variances + amount)
-        order = np.argsort(constant, kind="stable") if constant.any() else slice(None)
-        outside = amount * (spectrum.axes.shape[1] - len(stand_ins))
-        variances, rank = (stand_ins * ~constant)[order], int((~constant).sum())
-        shrunk = Spectrum(variances, spectrum.axes[order], stand_ins[order], outside, rank, units)
-        dropped = np.full(spectrum.axes.shape[1] - len(stand_ins), float(amount))
-        return shrunk._replace(dropped=dropped), float(amount)
+        return _shrink_correlation(spectrum, float(amount)), float(amount)
 
     sizes = units.spread[units.live]
     factor = (np.sqrt(spectrum.variances)[:, None] * spectrum.axes)[:, units.live] / sizes
@@ -33,6 +25,22 @@ def shrink(spectrum: Spectrum, shrinkage: Any) -> tuple[Spectrum, float]:
     factor = np.sqrt((1 - amount) * spreads**2 + amount)[:, None] * axes * sizes
     tolerance = units.layout.grain.tolerance
     return from_factor(factor, units, tolerance, len(units.live)), float(amount)
+
+
+def _shrink_correlation(spectrum: Spectrum, amount: float) -> Spectrum:
+    """The axes stay. Each direction in the live columns gains variance, and constants gain none."""
+    units, (count, width), rank = spectrum.units, spectrum.axes.shape, spectrum.rank
+    live = int(units.live.sum())
+    kept, axes = min(count, live), spectrum.axes
+    if live < width:
+        # The null axes began with the constant columns, which now come last.
+        axes = np.zeros_like(axes)
+        axes[:rank] = spectrum.axes[:rank]
+        complete_axes(axes[:rank], axes[rank:kept], units)
+    variances = (1 - amount) * spectrum.variances[:kept] + amount
+    dropped = np.where(np.arange(count, width) < live, amount, 0.0)
+    residual = float(dropped.sum())
+    return assemble(variances, axes, units, residual=residual, count=count, dropped=dropped)
 
 
 def oas(variances: np.ndarray, width: int, count: float) -> float:
