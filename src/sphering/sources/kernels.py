@@ -15,6 +15,16 @@ FAINT = 2.0**-80
 # `matmul` holds Python's lock unless its result has more cells than this.
 _LOCKED_CELLS = 500
 
+# A term that recurs is rounded the same way each time, so its errors add up where others cancel.
+# Columns with this share of repeated values cost up to this many times the usual error; tables
+# that are narrow, or mostly columns of a few values, cost up to thirty times, as measured.
+_SOME_REPEATS, _MOST_REPEATS = 0.25, 0.9
+_REPEAT_BIAS = 4
+_NARROW = 128
+
+# For the same reason, the float32 column sums of wider rows are taken this many rows at a time.
+_SUMMED_ROWS = 512
+
 
 class Block(NamedTuple):
     """Some rows as they are stored, of shape (n, d), their place, and their weights if any."""
@@ -61,26 +71,43 @@ def _times(left: Array, right: Array, out: Array | None = None) -> Array:
     return np.dot(left, right, out=out) if whole else np.matmul(left, right, out=out)
 
 
+def rounding_bias(sample: Array) -> float:
+    """Return how many times coarser than usual the float32 products of rows like these are.
+
+    It is infinite if they are not to be trusted, as those of one-hot columns are not.
+    """
+    ordered = np.array(sample.T, SINGLE, order="C")
+    ordered.sort()
+    repeats = (ordered[:, 1:] == ordered[:, :-1]).sum(axis=1) / len(sample)
+    repeats[ordered[:, 0] == ordered[:, -1]] = 0  # Centred, such a column's terms are zeros.
+    if repeats.max() < _SOME_REPEATS:
+        return 1
+    few_valued = 2 * np.count_nonzero(repeats > _MOST_REPEATS) > len(repeats)
+    return np.inf if few_valued or len(repeats) <= _NARROW else _REPEAT_BIAS
+
+
 def sums(blocks: Iterable[Block], shift: Array, diagonal: bool, whole_numbers: bool) -> Array:
     """Return Σ w y yᵀ, or its diagonal, above a last row Σ w y, in float64, for y = x − shift."""
     width = len(shift)
     total = np.zeros((2 if diagonal else width + 1, width))
     product = np.empty((1 if diagonal else width, width), shift.dtype)
     squares = product[0] if diagonal else product.reshape(-1)[:: width + 1]
-    may_underflow = shift.dtype == SINGLE and not whole_numbers
+    is_coarse = shift.dtype == SINGLE and not whole_numbers
     for rows, roots in shifted(blocks, shift):
         if diagonal:
             np.einsum("ij,ij->j", rows, rows, out=squares)
         else:
             _times(rows.T, rows, product)  # NumPy sees the symmetry, and calls syrk.
-        if may_underflow and squares.min() < FAINT:
+        if is_coarse and squares.min() < FAINT:
             # The solver judges from these columns' true spreads whether their products matter.
             faint = np.flatnonzero(squares < FAINT)
             exact = rows[:, faint].astype(DOUBLE)
             squares[faint] = 0
             total[0 if diagonal else faint, faint] += np.einsum("ij,ij->j", exact, exact)
         total[:-1] += product
-        total[-1] += _times(roots, rows)
+        step = _SUMMED_ROWS if is_coarse and width > _NARROW else len(rows)
+        for start in range(0, len(rows), step):
+            total[-1] += _times(roots[start : start + step], rows[start : start + step])
     return total
 
 

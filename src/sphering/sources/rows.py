@@ -121,8 +121,12 @@ class Rows(Source):
             return self._moments_of_bytes(diagonal)
         else:
             single = not precise and dtype.kind == "f" and dtype.itemsize <= 4
+            bias = kernels.rounding_bias(self._sample()) if single and not diagonal else 1
             reach = _MILD_MEAN if dtype == DOUBLE and not precise else 1
-            moments = self._moments_in_blocks(SINGLE if single else DOUBLE, reach, diagonal)
+            working = SINGLE if single and bias < np.inf else DOUBLE
+            moments = self._moments_in_blocks(working, reach, diagonal)
+            if bias > 1 and moments.roundoff >= SINGLE_ROUNDOFF:
+                moments = replace(moments, roundoff=bias * moments.roundoff)
         if not moments.squares.max() < np.inf:
             self.refuse_bad_cell()
         return moments
@@ -223,12 +227,14 @@ class Rows(Source):
             shift = moments.mean
         return moments
 
-    def _near_mean(self, dtype: DType, reach: float) -> Array:
-        """Estimate the mean from a few rows, exactly for a constant column; zeros if they do."""
+    def _sample(self) -> Array:
         count = min(128, self._rows_in(SLAB_BYTES, 8))
         # Where reading costs, rows from all over would cost a pass. An odd step avoids most cycles.
-        rows = slice(0, count) if self.slab else slice(0, None, self.n_rows // count | 1)
-        sample = self.read(rows).astype(DOUBLE)
+        return self.read(slice(0, count) if self.slab else slice(0, None, self.n_rows // count | 1))
+
+    def _near_mean(self, dtype: DType, reach: float) -> Array:
+        """Estimate the mean from a few rows, exactly for a constant column; zeros if they do."""
+        sample = self._sample().astype(DOUBLE)
         first = sample[0].copy()
         sample -= first
         offset = sample.mean(axis=0)
