@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -133,3 +135,53 @@ def test_the_random_projection_is_close_and_improves_with_passes():
     assert 0.3 > errors[0] > 10 * errors[1] > 1000 * errors[2]
     white = sphering.Whitener("pca", 10, svd_solver="randomized").fit_transform(data)
     assert sphering.whiteness(white) < 1e-12
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "arpack"])
+@pytest.mark.parametrize("weight", [1e-200, 1e200])
+def test_weights_may_lie_outside_the_range_of_float32_rows(solver, weight):
+    X = exact(30_000, 3, 2, 1).astype(np.float32)
+    pca = sphering.PCA(2, ddof=0, svd_solver=solver).fit(X, sample_weight=np.full(len(X), weight))
+    assert_allclose(pca.explained_variance_, [9, 4], rtol=1e-4)
+
+
+def test_arguments_may_be_narrow_numpy_scalars():
+    X = exact(70_000, 3, 2, 1)
+    pca = sphering.PCA(np.float32(0.9), ddof=np.float16(1)).fit(X)
+    assert_allclose(pca.explained_variance_, [9, 4])
+
+
+@pytest.mark.parametrize("dtype", [object, bool, ">f4", "i8"])
+def test_a_few_rows_are_transformed_alike_every_time(dtype):
+    pca = sphering.PCA(2).fit(correlated(20, 4))
+    rows = np.eye(4).astype(dtype)
+    for _ in range(2):
+        assert_allclose(pca.transform(rows), (np.eye(4) - pca.mean_) @ pca.components_.T, 1e-4)
+
+
+def test_no_rows_have_no_score():
+    X = correlated(20, 4)
+    with pytest.raises(ValueError, match="0 sample"):
+        sphering.PCA(2).fit(X).score(X[:0])
+
+
+def test_the_null_axes_of_wide_data_take_no_more_memory_than_planned():
+    X = exact(60, 3, 2, 1, width=60_000)
+    tracemalloc.start()
+    pca = sphering.PCA().fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert pca.rank_ == 3
+    assert peak < pca.plan_.memory
+    assert_allclose(pca.components_ @ pca.components_.T, np.eye(60), atol=1e-12)
+
+
+@pytest.mark.parametrize(("width", "share"), [(3, 1e-3), (64, 0.1), (200, 0.5)])
+@pytest.mark.parametrize("seed", range(3))
+def test_float32_columns_of_two_values_are_exact(width, share, seed):
+    random, shape = np.random.default_rng(seed), (2**21 // max(width, 32), width)
+    common, own = random.random((shape[0], 1)) < share, random.random(shape) < share
+    cells = np.where(random.random(shape) < 0.04, own, common)
+    X = (1.3 * cells + random.normal(size=width) * share**0.5).astype(np.float32)
+    found = sphering.PCA().fit(X).explained_variance_
+    assert_allclose(found, variances(X), rtol=1e-5)

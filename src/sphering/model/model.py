@@ -12,7 +12,7 @@ from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
 from sphering.core.operations import Transform
-from sphering.core.precision import Array, DType
+from sphering.core.precision import Array, DType, output_type
 from sphering.core.spectrum import Spectrum
 from sphering.core.whitening import build_map
 from sphering.model.fitted import Fitted, Sized
@@ -24,6 +24,7 @@ from sphering.sources.base import Source
 from sphering.sources.gaps import mended
 from sphering.sources.summary import Summary
 
+# Up to this many cells, rows are one block, which no source would share among threads.
 _FEW_CELLS = 2**16
 
 
@@ -111,20 +112,23 @@ class Model(Fitted):
         """Return the scores of the rows of X."""
         # A server passes a row at a time, and opening a source would take longer than the product.
         if type(X) is np.ndarray and out is None and 0 < X.size <= _FEW_CELLS:
-            operation = self._ready.get((X.dtype, X.shape[1:]))
+            operation = self._ready.get((X.dtype, X.shape[1:])) or self._make_ready(X)
             if operation is not None and (scores := operation.attempt(X)) is not None:
-                return scores
-            if len(self.layout.shape) == 1 == X.ndim - 1 and not self.settings.sample_axis:
-                scores = super().transform(X)
-                ready = Transform(self.map, self.output_shape, X.dtype, scores.dtype)
-                self._ready[X.dtype, X.shape[1:]] = ready
                 return scores
         return super().transform(X, out)
 
     @cached_property
     def _ready(self) -> dict[tuple[DType, tuple[int, ...]], Transform]:
-        """The operation for each type and shape of sample that has passed the checks before."""
+        """The operation for each type and shape of sample that `_make_ready` has accepted."""
         return {}
+
+    def _make_ready(self, X: Array) -> Transform | None:
+        """Return the operation for X, if it is a table of numbers that needs no other check."""
+        is_table = X.ndim == 2 and X.shape[1:] == self.layout.shape
+        if self.settings.sample_axis or not is_table or X.dtype.kind not in "biuf":
+            return None
+        operation = Transform(self.map, self.output_shape, X.dtype, output_type(X.dtype))
+        return self._ready.setdefault((X.dtype, X.shape[1:]), operation)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the caches out of a pickle, but for the map, which is slow to build."""

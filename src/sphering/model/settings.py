@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +91,7 @@ def _is_whole(value: Any) -> bool:
 
 
 def _within(value: Any, most: float = sys.float_info.max) -> bool:
-    is_number = isinstance(value, int | float | Real) and not isinstance(value, bool)
+    is_number = isinstance(value, int | float | Integral) and not isinstance(value, bool)
     return is_number and 0 <= value <= most
 
 
