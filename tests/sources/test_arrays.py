@@ -36,3 +36,13 @@ def test_masks_are_never_ignored():
 def test_weights_must_be_numbers():
     with pytest.raises(ValueError, match="sample_weight must be numbers"):
         PCA().fit(X, sample_weight="weight")
+
+
+def test_a_second_map_of_the_file_is_checked_before_it_is_overwritten(tmp_path):
+    rows = np.tile(X, (6000, 1))
+    rows[-1, 0] = np.nan
+    np.save(tmp_path / "rows.npy", rows)
+    given, out = (np.load(tmp_path / "rows.npy", mmap_mode=mode) for mode in ("r", "r+"))
+    with pytest.raises(ValueError, match="NaN"):
+        PCA().fit(X).transform(given, out=out)
+    assert np.array_equal(given, rows, equal_nan=True)

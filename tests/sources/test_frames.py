@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
-from sphering import PCA, Whitener
+from sphering import PCA, Batches, Whitener
 from sphering.sources import frames
 from tests.data import correlated
 
@@ -73,3 +73,11 @@ def test_features_in_rows_are_named_by_the_index():
         pca.transform(genes[::-1])
     assert_allclose(pca.transform(genes[::-1].loc[list(pca.feature_names_in_)]), scores)
     assert not hasattr(pca.fit(genes.set_axis([*"aab"])), "feature_names_in_")
+
+
+def test_a_lazy_frame_is_to_be_collected_whole_or_in_batches():
+    lazy = pl.DataFrame(X).lazy()
+    with pytest.raises(TypeError, match=r"X.collect\(\).*Batches\(X.collect_batches\)"):
+        PCA().fit(lazy)
+    for data in (lazy.collect(), Batches(lazy.collect_batches)):
+        assert_allclose(PCA().fit_transform(data), PCA().fit_transform(X), atol=1e-12)

@@ -1,6 +1,7 @@
 """Dask arrays and frames, on threads and on a cluster of processes."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import dask
@@ -12,6 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 import zarr
+from dask.callbacks import Callback
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -221,6 +223,8 @@ def cluster():
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
+        # Closing a cluster can hang while it is replacing a killed worker.
+        client.wait_for_workers(3, timeout=120)
 
 
 @pytest.fixture
@@ -298,3 +302,22 @@ def test_sparse_chunks_with_their_samples_in_columns():
     X = correlated(60, 4)
     array = da.from_array(X.T, (4, 20)).map_blocks(sparse.csr_array)
     assert_same_fit(sphering.PCA(sample_axis=1).fit(array), sphering.PCA().fit(X))
+
+
+def test_fits_in_several_threads_leave_the_callers_callbacks_as_they_were():
+    array, tasks = da.from_array(correlated(600, 4), (100, 4)), []
+    with ThreadPoolExecutor(6) as pool:
+        ranks = set(pool.map(lambda _: sphering.PCA().fit(array).rank_, range(30)))
+    assert ranks == {4}
+    assert not Callback.active
+    with Callback(posttask=lambda key, *_: tasks.append(key)):
+        sphering.PCA().fit(array)
+    assert tasks
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_no_components_give_the_mean_back_lazily(output):
+    X = correlated(60, 3)
+    pca = sphering.PCA(0).set_output(transform=output)
+    back = pca.inverse_transform(pca.fit_transform(frame_of(X)))
+    assert_allclose(back.compute(), np.tile(X.mean(axis=0), (60, 1)))

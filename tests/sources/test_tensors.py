@@ -404,3 +404,17 @@ def test_results_of_mixed_batches_go_where_the_first_was(X):
         scores = pca.transform(Batches(batches))
         assert type(scores) is type(batches[0])
         assert_allclose(scores, pca.transform(np.vstack([X, X])), atol=1e-4)
+
+
+def test_autograd_notices_a_tensor_that_was_transformed_in_place(X):
+    x, weight = torch.tensor(X), torch.ones((), requires_grad=True)
+    loss = (x * weight).sum()
+    Whitener().fit(x).transform(x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_features_in_rows_need_only_the_standards_calls(X):
+    pca = PCA(2, sample_axis=1)
+    scores = pca.fit_transform(LIBRARIES["strict device"](X.T))
+    assert_allclose(device_of(scores).get(scores), pca.transform(X.T), atol=1e-4)

@@ -12,7 +12,7 @@ from sphering.core.maps import Map
 from sphering.core.precision import DOUBLE, DType, output_type
 from sphering.model.settings import Settings
 from sphering.sources.base import Source
-from sphering.sources.checks import is_tensor, numpy_type
+from sphering.sources.checks import is_tensor, numpy_type, swapped
 
 
 class Sized(NamedTuple):
@@ -87,10 +87,10 @@ class Fitted(ABC):
         if not self.settings.sample_axis:
             return source.apply(operation, out)
         if out is None:
-            return source.apply(operation).swapaxes(0, 1)
+            return swapped(source.apply(operation))
         if not (isinstance(out, np.ndarray) or is_tensor(out)):
             raise TypeError("With sample_axis=1, out must be an array, a tensor or a memory map.")
-        source.apply(operation, out.swapaxes(0, 1) if out.ndim > 1 else out)
+        source.apply(operation, swapped(out))
         return out
 
 

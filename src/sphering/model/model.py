@@ -153,7 +153,7 @@ class Model(Fitted):
             # Scores of no columns are the one input that may have none.
             axis = self.settings.sample_axis
             if np.ndim(Z) == 2 and not np.shape(Z)[1 - axis]:
-                return as_source(zero_column(Z, np.shape(Z)[axis]))
+                return as_source(zero_column(Z, axis))
         source = as_source(Z, None, self.settings.sample_axis)
         given = source.layout
         if given.width != self.map.n_outputs:

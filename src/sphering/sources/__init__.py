@@ -13,7 +13,7 @@ from sphering.core.moments import Moments
 from sphering.sources.arrays import ArrayRows, as_array
 from sphering.sources.base import Source
 from sphering.sources.batches import Batches, Stream
-from sphering.sources.checks import checked_weights, is_tensor
+from sphering.sources.checks import checked_weights, is_tensor, swapped
 from sphering.sources.summary import Summary
 
 
@@ -74,11 +74,16 @@ def _open(data: Any, sample_axis: int) -> Source:
         if (frame := frames.as_frame(data)) is not None:
             return frames.frame_rows(frame, bool(sample_axis))
     array = as_array(data)
-    return ArrayRows(array.swapaxes(0, 1) if sample_axis and array.ndim > 1 else array)
+    return ArrayRows(swapped(array) if sample_axis else array)
 
 
-def zero_column(like: Any, count: int) -> Any:
-    """Return zeros of shape (count, 1) in the type of `like`; on its device, if it is a tensor."""
+def zero_column(like: Any, sample_axis: int) -> Any:
+    """Return one zero for each sample of `like`, which has no features, in its type and place."""
+    if _is_from(like, "dask.dataframe", "DataFrame"):
+        return like.assign(zero=0.0)
+    if _is_from(like, "dask.array", "Array"):
+        return like.sum(axis=1 - sample_axis)[:, None]
+    count = np.shape(like)[sample_axis]
     if not is_tensor(like):
         return np.zeros((count, 1), np.asarray(like).dtype)
     from sphering.sources.tensors.devices import device_of

@@ -19,6 +19,15 @@ def is_tensor(data: Any) -> bool:
     return any(isinstance(data, getattr(sys.modules.get(home), name, ())) for home, name in classes)
 
 
+def swapped(array: Any) -> Any:
+    """Return any library's array with its first two axes swapped, if it has two."""
+    if array.ndim < 2:
+        return array
+    if hasattr(array, "swapaxes"):
+        return array.swapaxes(0, 1)
+    return array.__array_namespace__().permute_dims(array, (1, 0, *range(2, array.ndim)))
+
+
 def type_name(dtype: Any) -> str:
     """Return the name of any library's type, such as "float32" for `torch.float32`."""
     return str(dtype).rpartition(".")[2]
@@ -114,7 +123,7 @@ def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
 
         sample_weight = host_vector(sample_weight)
     elif isinstance(sample_weight, np.ma.MaskedArray):
-        sample_weight = sample_weight.astype(DOUBLE).filled(np.nan)
+        sample_weight = np.ma.filled(sample_weight.astype(DOUBLE), np.nan)
     try:
         weights = np.asarray(sample_weight, dtype=DOUBLE)
     except (TypeError, ValueError) as error:

@@ -63,7 +63,8 @@ def as_frame(data: Any) -> nw.DataFrame[Any] | None:
         raise ValueError(f"X has several columns named {repeated[0]!r}. Rename them.") from None
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(
-            "X is a lazy frame. Pass X.collect() or, if that is too large, sphering.Batches of it."
+            "X is a lazy frame. Pass X.collect() or, if that is too large and X is Polars's, "
+            "sphering.Batches(X.collect_batches)."
         )
     return frame if isinstance(frame, nw.DataFrame) else None
 

@@ -229,12 +229,11 @@ def computed(steps: list[Any], results: list[Any]) -> tuple[Any, ...]:
     keys = {step.key for step in steps}
     # With a task for each of Dask's own threads, any more would only contend with them.
     alone = threads.reserved(1) if len(steps) >= threads.allowed() else nullcontext()
-    with (
-        alone,
-        progress.one_pass(len(keys)) as advance,
-        Callback(posttask=lambda key, *_: advance(key in keys)),
-    ):
-        return dask.compute(*results)
+    with alone, progress.one_pass(len(keys)) as advance:
+        # Start, start of state, before a task, after a task, finish. Entering a `Callback` would
+        # change Dask's global set, which fits in several threads then leave their callbacks in.
+        counter = (None, None, None, lambda key, *_: advance(key in keys), None)
+        return dask.compute(*results, callbacks=[*Callback.active, counter])
 
 
 def _sum(*terms: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, SINGLE, Array
 from sphering.sources.arrays import ArrayRows
-from sphering.sources.checks import check_out, is_tensor, type_name
+from sphering.sources.checks import check_out, is_tensor, swapped, type_name
 from sphering.sources.rows import ALL, SLAB_BYTES, Rows
 from sphering.sources.tensors.devices import Device, device_of
 
@@ -66,9 +66,7 @@ class TensorRows(Rows):
 def open_tensor(data: Any, transposed: bool) -> Rows:
     """Return a tensor as a source: on its device, unless that is the host or lacks float64."""
     device = device_of(data)
-    tensor = device.plain(data)
-    if transposed and tensor.ndim > 1:
-        tensor = device.xp.permute_dims(tensor, (1, 0, *range(2, tensor.ndim)))
+    tensor = swapped(device.plain(data)) if transposed else device.plain(data)
     if device.is_host and device.layout(tensor).dtype.name == type_name(tensor.dtype):
         return HostRows(tensor, device)
     if device.is_host or not device.has_double:
@@ -110,6 +108,7 @@ def _apply_on_host(
     if not is_tensor(out):
         return apply(operation, out)
     if device.is_host:
+        out[:0, ...] = 0  # Autograd cannot see NumPy write, and must know that `out` has changed.
         apply(operation, device.get(out))
     else:
         results = apply(operation, None)
