@@ -185,3 +185,13 @@ def test_float32_columns_of_two_values_are_exact(width, share, seed):
     X = (1.3 * cells + random.normal(size=width) * share**0.5).astype(np.float32)
     found = sphering.PCA().fit(X).explained_variance_
     assert_allclose(found, variances(X), rtol=1e-5)
+
+
+def test_mirrored_float32_rows_give_the_same_signs_in_any_order():
+    left, right = correlated(1000, 200), correlated(1000, 200, seed=1)
+    X = np.block([[left, right], [right, left]]).astype(np.float32)
+    expected = sphering.PCA(40, svd_solver="full").fit(X).components_
+    for seed in range(3):
+        shuffled = np.random.default_rng(seed).permutation(X)
+        found = sphering.PCA(40, svd_solver="covariance_eigh").fit(shuffled).components_
+        assert_allclose(np.vecdot(found, expected), 1, atol=1e-3)

@@ -7,10 +7,14 @@ import numpy as np
 
 from sphering.core import threads
 from sphering.core.linalg import extend_basis, graded_svd, upper_triangle
-from sphering.core.precision import Array
+from sphering.core.precision import SINGLE_TOLERANCE, Array
 from sphering.core.units import Units
 
 _BLOCK_CELLS = 2**17
+
+# Float32 products move an axis's entries by up to this share of the largest, divided by the
+# relative gap to the nearest variance. Measured: mirrored data showed up to 4.6e-6.
+_SINGLE_TURN = 6e-6
 
 
 class Spectrum(NamedTuple):
@@ -109,7 +113,7 @@ def assemble(
         variances = np.concatenate([variances[:rank], np.zeros(size - rank)])
         _add_null_axes(axes, found, units)
         stand_ins = np.concatenate([variances[:rank], _align_null_axes(axes[rank:], units)])
-    fix_signs(axes, units.layout.grain.tolerance)
+    fix_signs(axes, _tie_widths(variances, units.layout.grain.tolerance))
     return Spectrum(variances, axes, stand_ins, residual, rank, units, dropped)
 
 
@@ -186,13 +190,26 @@ def _align_null_axes(axes: Array, units: Units) -> Array:
     return stand_ins
 
 
-def fix_signs(axes: Array, tolerance: float) -> None:
+def _tie_widths(variances: Array, tolerance: float) -> Array | float:
+    """Return how near two entries of each axis must be to tie: as near as they are accurate."""
+    if tolerance < SINGLE_TOLERANCE:
+        return tolerance
+    real = variances[variances > 0]
+    steps = np.concatenate([[1], 1 - real[1:] / real[:-1], [1]])
+    gaps = np.ones(len(variances))
+    gaps[: len(real)] = np.minimum(steps[:-1], steps[1:])
+    gaps[gaps < tolerance] = 1  # Variances that tie fix no axis.
+    return np.maximum(tolerance, _SINGLE_TURN / gaps)[:, None]
+
+
+def fix_signs(axes: Array, tolerance: Array | float) -> None:
     """Make the largest entry of each row positive; among those that tie, the first."""
     if axes.size > _BLOCK_CELLS and len(axes) > 1:
+        each = np.broadcast_to(tolerance, (len(axes), 1))
 
         def fix(parts: Iterator[slice]) -> None:
             for part in parts:
-                fix_signs(axes[part], tolerance)
+                fix_signs(axes[part], each[part])
 
         threads.share(fix, threads.spans(len(axes), max(1, _BLOCK_CELLS // axes.shape[1])))
         return
