@@ -11,7 +11,7 @@ import numpy as np
 from sphering.core import threads
 from sphering.core.linalg import jacobi_svd
 from sphering.core.precision import Array, blur
-from sphering.core.spectrum import Spectrum, assemble, mark_null
+from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.solvers.request import Request
 from sphering.sources.base import Triangle
 from sphering.sources.columns import Columns
@@ -51,10 +51,11 @@ def decompose(columns: Columns, request: Request) -> Spectrum:
     for place, mix in zip(places, np.split(mixes, edges, axis=1), strict=True):
         axes[:found, place][:, units.live[place]] = mix @ _factor(features(place))[0].T
     variances, noise = spreads**2, units.noise * units.live
+    real = rank
     if found < len(spreads):
-        rank = min(rank, found - max(0, int(noisy.sum()) - rank))
-    kept = mark_null(variances[:found], axes[:found], noise, rank)
-    dropped = variances[found:] * noisy[found:]
+        real = min(rank, rank_within(variances[:found], axes[:found], noise))
+    kept = mark_null(variances[:found], axes[:found], noise, real)
+    dropped = variances[found:] * noisy[found:] * (real < rank)
     return assemble(kept, axes, units, residual=float(dropped.sum()), count=count, dropped=dropped)
 
 
