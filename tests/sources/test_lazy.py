@@ -223,13 +223,12 @@ def cluster():
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
-        # Closing a cluster can hang while it is replacing a killed worker.
-        client.wait_for_workers(3, timeout=120)
 
 
 @pytest.fixture
 def client(cluster):
-    with dask.config.set(scheduler=cluster):
+    # A killed worker's replacement is sent the config, so that must not hold the client itself.
+    with dask.config.set(scheduler="dask.distributed"), cluster.as_current():
         yield cluster
 
 
