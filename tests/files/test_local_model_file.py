@@ -2,12 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import sphering
 from sphering.files import model_file
-from tests.files.test_model_file import STORED, TABLE, wave
+from tests.files.test_model_file import STORED, TABLE, assert_loads_the_same, wave
 
 PICTURES = wave(20, 5, 4, 2)
 
@@ -27,15 +27,7 @@ def fitted(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_loaded_model_gives_the_same_bits(kind, tmp_path):
-    saved, X = fitted(kind)
-    saved.save(tmp_path / "model")
-    loaded = sphering.load(tmp_path / "model")
-    assert (type(loaded), loaded.get_params()) == (type(saved), saved.get_params())
-    assert (loaded.plan_, loaded.rank_) == (saved.plan_, saved.rank_)
-    scores = saved.transform(X)
-    assert_array_equal(loaded.transform(X), scores, strict=True)
-    assert_array_equal(loaded.inverse_transform(scores), saved.inverse_transform(scores))
-    assert_array_equal(loaded.get_feature_names_out(), saved.get_feature_names_out())
+    assert_loads_the_same(*fitted(kind), tmp_path / "model")
 
 
 @pytest.mark.parametrize("kind", KINDS)

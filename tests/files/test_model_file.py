@@ -37,18 +37,23 @@ def fitted(kind):
     return getattr(type(estimator)(**estimator.get_params()), method)(X), X
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_loaded_model_gives_the_same_bits(kind, tmp_path):
-    saved, X = fitted(kind)
-    saved.save(tmp_path / "model")
-    loaded = sphering.load(tmp_path / "model")
+def assert_loads_the_same(saved, X, path):
+    saved.save(path)
+    loaded = sphering.load(path)
     assert (type(loaded), loaded.get_params()) == (type(saved), saved.get_params())
     assert (loaded.plan_, loaded.rank_) == (saved.plan_, saved.rank_)
     scores = saved.transform(X)
     assert_array_equal(loaded.transform(X), scores, strict=True)
     assert_array_equal(loaded.inverse_transform(scores), saved.inverse_transform(scores))
-    assert_array_equal(loaded.components_, saved.components_, strict=True)
     assert_array_equal(loaded.get_feature_names_out(), saved.get_feature_names_out())
+    return loaded
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loaded_model_gives_the_same_bits(kind, tmp_path):
+    saved, X = fitted(kind)
+    loaded = assert_loads_the_same(saved, X, tmp_path / "model")
+    assert_array_equal(loaded.components_, saved.components_, strict=True)
     with np.load(tmp_path / "model", allow_pickle=False) as plain:
         assert json.loads(plain["header"].item())["version"] == 1
         assert_array_equal(plain["axes"], saved.model_.spectrum.axes)
