@@ -30,6 +30,11 @@ _ROUNDING_RESIDUAL = 1e-14
 # The range of variances that one run accepts, in float32 and in float64.
 _RANGE = {False: 1e4, True: 1e8}
 
+# The rounding that reaches a variance, against `blur`'s estimate: this share of the largest
+# variance's, and this many times its own columns', since sparse rows are summed one by one.
+_LARGEST_SHARE = 0.25
+_LONG_SUMS = 8
+
 # Variances this close, in tolerances, look like one to a block.
 _TIE = 100
 
@@ -94,8 +99,7 @@ def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Arra
         variances = np.concatenate([variances, values])
         real = rank_within(variances, np.vstack([locked, axes]), covariance.noise)
         if real == count and not len(locked):
-            roundoff = ROUNDOFF if covariance.precise else SINGLE_ROUNDOFF
-            if blur(roundoff, values[0], values[0]) < promised * values[-1] * 4:
+            if _is_sharp(covariance, values, axes):
                 return values, axes
         elif real < count:
             # One more product damps what these axes hold of far smaller variances.
@@ -104,6 +108,15 @@ def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Arra
             axes = extend_basis(images, locked, covariance.random)
         locked = np.vstack([locked, axes])
     return covariance.rayleigh_ritz(locked) if len(locked) else (np.empty(0), locked)
+
+
+def _is_sharp(covariance: Covariance, values: Array, axes: Array) -> bool:
+    """Tell whether the products' rounding leaves these variances right without a float64 pass."""
+    roundoff = ROUNDOFF if covariance.precise else SINGLE_ROUNDOFF
+    allowed = covariance.units.layout.grain.tolerance * values
+    loads = np.einsum("kj,kj,j->k", axes, axes, covariance.diagonal)
+    from_largest = blur(roundoff, values[0], values[0]) * _LARGEST_SHARE
+    return bool((np.maximum(blur(roundoff, loads * _LONG_SUMS, 0), from_largest) < allowed).all())
 
 
 def _by_rows(
