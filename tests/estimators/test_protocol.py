@@ -104,4 +104,8 @@ def test_scores_may_be_renamed_but_not_reordered():
 
 def test_the_notebook_display_works_before_there_are_enough_rows():
     assert "PCA" in sphering.PCA(3).partial_fit(IRIS.data[:1])._repr_html_()
+
+
+def test_the_notebook_display_lists_the_fitted_attributes():
+    pytest.importorskip("sklearn", "1.9")
     assert "components_" in sphering.PCA(3).fit(IRIS.data)._repr_html_()
