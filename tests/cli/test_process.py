@@ -26,7 +26,7 @@ def halting(batches):
     yield next(batches)
     print("halted", flush=True)
     for batch in batches:
-        time.sleep(0.01)
+        time.sleep(0.2)  # On a busy machine the signal may be sent seconds later.
         yield batch
     print("ran to the end", flush=True)
 
