@@ -46,6 +46,27 @@ def test_no_more_threads_than_the_caller_allows(allowed):
     assert [limit for _, limit in runs] == [1] * allowed
 
 
+def test_an_idle_thread_takes_over_work_that_may_be_done_in_any_order():
+    held_up, others_done = threading.Event(), threading.Event()
+
+    def work(run):
+        taken = []
+        for item in run:
+            taken.append(item)
+            if item == 0:
+                held_up.set()
+                assert others_done.wait(60)
+            assert held_up.wait(60)
+            if item == 1:
+                others_done.set()
+        return taken
+
+    with threadpool_limits(2):
+        runs = threads.share(work, range(12), any_order=True)
+    assert sorted(item for run in runs for item in run) == list(range(12))
+    assert not any({0, 1} <= set(run) for run in runs)
+
+
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_an_error_stops_the_other_threads(error):
     raised, seen = threading.Event(), []

@@ -11,9 +11,9 @@ import numpy as np
 from sphering.core.maps import Map
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
 
-# NumPy pays about 30 ns for each row that it broadcasts over, so short rows are joined.
-_JOINED_ROWS = 64
-_SHORT_ROW = 128
+# NumPy broadcasts over rows shorter than its buffer by copying them there, so they are joined.
+_JOINED_CELLS = 8192
+_FEW_ROWS = 512
 
 _OPERATORS: dict[np.ufunc, Any] = {np.add: operator.add, np.subtract: operator.sub}
 
@@ -23,7 +23,7 @@ def combine(operation: np.ufunc, block: Array, row: Array, out: Array | None = N
     if not isinstance(row, np.ndarray):
         return _OPERATORS[operation](block, row)  # Tensors may be immutable, so `out` goes unused.
     count, width = block.shape
-    if count < 8 * _JOINED_ROWS:
+    if count < _FEW_ROWS:
         # A row of the same rank spares NumPy its broadcasting machinery when there is one sample.
         return operation(block, row[None], out=out, dtype=row.dtype)
     if out is None:
@@ -33,9 +33,10 @@ def combine(operation: np.ufunc, block: Array, row: Array, out: Array | None = N
         np.copyto(out, block, casting="same_kind")
         block = out
     whole = 0
-    if 0 < width < _SHORT_ROW and block.flags.c_contiguous and out.flags.c_contiguous:
-        whole, joined = count - count % _JOINED_ROWS, (-1, width * _JOINED_ROWS)
-        long_row = row[None].repeat(_JOINED_ROWS, axis=0).ravel()
+    if 0 < width < _JOINED_CELLS and block.flags.c_contiguous and out.flags.c_contiguous:
+        rows = min(math.ceil(_JOINED_CELLS / width), count // 8)
+        whole, joined = count - count % rows, (-1, width * rows)
+        long_row = row[None].repeat(rows, axis=0).ravel()
         operation(block[:whole].reshape(joined), long_row, out=out[:whole].reshape(joined))
     if whole < count:
         operation(block[whole:], row, out=out[whole:])

@@ -9,9 +9,11 @@ instead, which each thread sets and restores for itself.
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -125,12 +127,17 @@ def reserved(count: int | None = None) -> Iterator[None]:
 
 
 def share(
-    work: Callable[[Iterator[Item]], Result], items: Sequence[Item], most: int | None = None
+    work: Callable[[Iterator[Item]], Result],
+    items: Sequence[Item],
+    most: int | None = None,
+    *,
+    any_order: bool = False,
 ) -> list[Result]:
     """Split `items` into one run for each thread, and return what `work` makes of each run.
 
-    The split is fixed, so results repeat to the bit. An error or Ctrl-C stops every thread at its
-    next item. Floating-point warnings are off: callers check their results.
+    The split is fixed, so sums repeat to the bit. With `any_order`, for work that sums nothing, a
+    thread that is done takes items from the ends of the other runs. An error or Ctrl-C stops every
+    thread at its next item. Floating-point warnings are off: callers check their results.
     """
     count = min(len(items), most or len(items))
     if count > 1:
@@ -140,12 +147,19 @@ def share(
             return [work(iter(items))]
     results: dict[int, Result] = {}
     errors: list[BaseException] = []
+    edges = [len(items) * index // count for index in range(count + 1)]
+    runs = [deque(items[start:stop]) for start, stop in pairwise(edges)]
 
     def feed(index: int) -> Iterator[Item]:
-        for item in items[len(items) * index // count : len(items) * (index + 1) // count]:
-            if errors:
-                raise InterruptedError
-            yield item
+        for take in [runs[index].popleft, *(other.pop for other in runs if any_order)]:
+            while not errors:
+                try:
+                    item = take()
+                except IndexError:
+                    break
+                yield item
+        if errors:
+            raise InterruptedError
 
     def run(index: int) -> None:
         try:

@@ -73,7 +73,7 @@ class Columns:
             for place, block in blocks:
                 np.matmul(inflated, block, out=out[:, place])
 
-        self._sweep(work, self._step(), DOUBLE)
+        self._sweep(work, self._step(), DOUBLE, any_order=True)
 
     def _raw_products(self, inflated: Array) -> Array:
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
@@ -94,6 +94,7 @@ class Columns:
         step: int,
         dtype: DType,
         most: int | None = None,
+        any_order: bool = False,
     ) -> list[Result]:
         def blocks(bands: Iterator[slice]) -> Iterator[tuple[slice, Array]]:
             buffer = np.empty(self.units.rows * min(step, width), dtype)
@@ -103,7 +104,7 @@ class Columns:
 
         width, band = len(self._factors), self.source.band
         bands = threads.spans(width, band) if band else threads.even_spans(width, step)
-        return progress.share(lambda run: work(blocks(run)), bands, most)
+        return progress.share(lambda run: work(blocks(run)), bands, most, any_order=any_order)
 
     def _raw(
         self, place: slice | Array, values: Array, dtype: DType, buffer: Array | None = None

@@ -51,7 +51,7 @@ def fill(
                 write(rows, flat[rows])
 
     with progress.Work("Writing"):
-        progress.share(work, slabs, most)
+        progress.share(work, slabs, most, any_order=True)
     return out
 
 
