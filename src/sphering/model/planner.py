@@ -189,7 +189,8 @@ def _lanczos(job: _Job) -> Route:
     passes = math.ceil(6 + 2.6 * count / full if job.single else 8 + 3 * count / full)
     basis = min(d, lanczos.basis_size(count, block))
     length = n if lanczos.goes_by_rows(source) else d
-    step = _STEP + 4 * full * length * basis * _THIN_FLOP + _eigen(basis // 2, None)
+    mean_basis = min(basis, passes * full) // 2
+    step = _STEP + 4 * full * length * basis * _THIN_FLOP + _eigen(mean_basis, None)
     if sparse:
         step += n * sparse.product + 16 * full * d * _CELL
     else:
