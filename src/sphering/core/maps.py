@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sphering.core import threads
-from sphering.core.precision import SINGLE, SINGLE_ROUNDOFF, Array
+from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array
 
 # Products lose as many digits as the map amplifies. Up to this gain float32 keeps five, so a
 # round trip is still exact to rounding; past it, float32 rows are multiplied in float64.
@@ -110,7 +110,7 @@ class Map(ABC):
     @cached_property
     def needs_remainder(self) -> bool:
         """Whether leaving the remainder out would cost more than the products' rounding does."""
-        roundoff = SINGLE_ROUNDOFF if self.centre.dtype == SINGLE else 2.0**-53
+        roundoff = SINGLE_ROUNDOFF if self.centre.dtype == SINGLE else ROUNDOFF
         return bool((np.abs(self.remainder) > 16 * roundoff * self.spread).any())
 
     def __getstate__(self) -> dict[str, Any]:

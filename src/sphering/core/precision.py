@@ -23,6 +23,9 @@ SINGLE_TOLERANCE = 1e-4
 SMALLEST_SPREAD = 1e-144
 LARGEST_SPREAD = 1e149
 
+# Products of two spreads within this range, summed over the rows, stay well inside float32's.
+SINGLE_RANGE = 2.0**35
+
 # Measured, not proved: no trial needed over 47 for the first. The worst-case bounds grow with
 # the block's length, and would send every fit through a second pass.
 _PRODUCT_GROWTH = 64

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sphering.core.linalg import eigen, is_partial, orthonormalise, repair
-from sphering.core.precision import ROUNDOFF, SINGLE, Array, blur
+from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_RANGE, Array, blur
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.solvers import pivoted
 from sphering.solvers.request import Request, Solution
@@ -21,10 +21,9 @@ _ORTHOGONALITY = 1e-10
 _SMALL_CELLS = 2**20
 
 # A few components are first sought with float32 products: from this many multiplications on, with
-# this many spare vectors, and for spreads whose squares float32 holds.
+# this many spare vectors.
 _SINGLE_WORK = 2**33
 _SPARE = 14
-_SINGLE_RANGE = 2.0**35
 
 
 def solve(source: Source, request: Request) -> Solution:
@@ -70,7 +69,7 @@ def _suits_single(columns: Columns, request: Request) -> bool:
     if not count or columns.source.device is not None or columns.source.sparsity:
         return False
     large = columns.height**2 * len(units.live) > _SINGLE_WORK
-    in_range = 1 / _SINGLE_RANGE < units.total**0.5 < _SINGLE_RANGE
+    in_range = 1 / SINGLE_RANGE < units.total**0.5 < SINGLE_RANGE
     in_range &= not columns.source.has_extreme_weights()
     return large and in_range and is_partial(columns.height, count + _SPARE)
 

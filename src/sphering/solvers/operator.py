@@ -10,7 +10,14 @@ import numpy as np
 
 from sphering.core import progress, threads
 from sphering.core.linalg import extend_basis, graded_svd, root
-from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
+from sphering.core.precision import (
+    ROUNDOFF,
+    SINGLE_RANGE,
+    SINGLE_ROUNDOFF,
+    SINGLE_TOLERANCE,
+    Array,
+    blur,
+)
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.core.units import Units
 from sphering.solvers.request import Request, Solution
@@ -18,9 +25,6 @@ from sphering.sources.base import Source
 from sphering.sources.kernels import Block
 from sphering.sources.rows import Rows
 from sphering.sources.sums import summed
-
-# Products of two spreads within this range, summed over the rows, stay well inside float32's.
-_SINGLE_RANGE = 2.0**35
 
 # How many axes to try first for a fraction of the variance.
 _FIRST_GUESS = 16
@@ -75,7 +79,7 @@ class Covariance(Operator):
         self.diagonal = units.column_variances[units.live] / units.total
         self.noise = units.noise[units.live] / np.sqrt(units.total)
         self.random = generator(request.random_state)
-        in_range = 1 / _SINGLE_RANGE < units.spread.min() <= units.spread.max() < _SINGLE_RANGE
+        in_range = 1 / SINGLE_RANGE < units.spread.min() <= units.spread.max() < SINGLE_RANGE
         self.precise = extreme or not in_range or units.layout.grain.tolerance != SINGLE_TOLERANCE
         self._total_roundoff = moments.roundoff
 
