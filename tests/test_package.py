@@ -17,7 +17,7 @@ def test_importing_the_package_loads_no_dependency():
 
 def test_a_small_fit_needs_only_numpy():
     code = "from sphering.model import *; fit(Settings(), [[1, 2], [3, 5]]).transform([[0, 0]])"
-    assert not loaded_by(code) & {"scipy", "sklearn", "narwhals", "rich", "psutil"}
+    assert not loaded_by(code) & {"scipy", "sklearn", "pandas", "rich", "psutil"}
 
 
 def test_every_public_name_exists():

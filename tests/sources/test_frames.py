@@ -1,3 +1,4 @@
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -81,3 +82,27 @@ def test_a_lazy_frame_is_to_be_collected_whole_or_in_batches():
         PCA().fit(lazy)
     for data in (lazy.collect(), Batches(lazy.collect_batches)):
         assert_allclose(PCA().fit_transform(data), PCA().fit_transform(X), atol=1e-12)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_batches_of_frames_keep_their_labels(axis):
+    table = pd.DataFrame(X, index=pd.Index([f"r{i}" for i in range(60)], name="id"))
+    parts = [table[:25], table[:0], table[25:]]
+    table, parts = (table.T, [part.T for part in parts]) if axis else (table, parts)
+    pca = PCA(sample_axis=axis).set_output(transform="pandas")
+    expected = pca.fit_transform(table)
+    pd.testing.assert_frame_equal(pca.transform(iter(parts)), expected)
+    pd.testing.assert_frame_equal(pca.fit_transform(Batches(parts)), expected)
+    pd.testing.assert_frame_equal(pca.reconstruct(Batches(parts)), table)
+
+
+def test_arrow_batches_have_names():
+    table = pa.table(dict(zip("abc", X.T, strict=True)))
+    assert PCA().fit(Batches(table.to_batches(7))).feature_names_in_.tolist() == [*"abc"]
+
+
+def test_without_pandas_the_output_can_be_polars(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(ImportError, match=r"pip install pandas.*transform='polars'"):
+        PCA().set_output(transform="pandas")
+    assert PCA().set_output(transform="polars").fit_transform(X).columns[0] == "pca0"

@@ -21,7 +21,8 @@ from sphering.model import Model, Settings
 from sphering.model.local import LocalModel
 from sphering.model.local_fitting import LocalRunning
 from sphering.model.running import Running, can_run
-from sphering.sources import as_source
+from sphering.sources import as_source, is_batches
+from sphering.sources.frames import load_pandas, to_frame
 
 _CONTAINERS = ("default", "pandas", "polars")
 _RUNNING = (Running, LocalRunning)
@@ -72,8 +73,9 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
             )
         fitted = self._fit(settings, source)
         scores = fitted.transform(source)
+        like = source if is_batches(X) else X
         self._fitted = fitted
-        return self._framed(scores, X, fitted.transform, scores=True)
+        return self._framed(scores, like, fitted.transform, scores=True)
 
     def transform(self, X: Any, out: Any = None) -> Any:
         """Return the scores of the rows of X, of shape (n, k).
@@ -87,7 +89,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
             Where to write them, in its own type: an array, a memory map, or X itself.
         """
         run = self.model_.transform
-        return run(X, out) if out is not None else self._framed(run(X), X, run, scores=True)
+        return run(X, out) if out is not None else self._result(run, X, scores=True)
 
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
         """Return the rows that have the scores Z, in the original units and shape.
@@ -103,12 +105,12 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
             Where to write the result, in its own type.
         """
         run = partial(self.model_.inverse_transform, dtype=dtype)
-        return run(Z, out=out) if out is not None else self._framed(run(Z), Z, run, scores=False)
+        return run(Z, out=out) if out is not None else self._result(run, Z, scores=False)
 
     def reconstruct(self, X: Any) -> Any:
         """Return `inverse_transform(transform(X))`, without holding the scores."""
         run = self.model_.reconstruct
-        return self._framed(run(X), X, run, scores=False)
+        return self._result(run, X, scores=False)
 
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from its reconstruction, in the original units."""
@@ -139,6 +141,8 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
                 raise ValueError(
                     f"transform={transform!r} is not allowed. Pass one of {_CONTAINERS}."
                 )
+            if transform == "pandas":
+                load_pandas()
             # `clone` copies the attribute of this name.
             self._sklearn_output_config = {"transform": transform}
         return self
@@ -203,6 +207,14 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         config = self.__dict__.get("_sklearn_output_config")
         return config["transform"] if config else get_config()["transform_output"]
 
+    def _result(self, run: Callable[[Any], Any], X: Any, *, scores: bool) -> Any:
+        """Return `run(X)` in the container that `set_output` asks for."""
+        if self._library() == "default":
+            return run(X)
+        # A stream gathers its batches' labels as it is read.
+        like = as_source(X, None, self.model_.settings.sample_axis) if is_batches(X) else X
+        return self._framed(run(like), like, run, scores=scores)
+
     def _framed(self, values: Any, like: Any, run: Callable[[Any], Any], *, scores: bool) -> Any:
         """Return `values`, which are `run(like)`, in the container that `set_output` asks for."""
         library = self._library()
@@ -218,6 +230,4 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
             from sphering.sources.lazy.frames import to_lazy_frame
 
             return to_lazy_frame(values, names, like, run)
-        from sphering.sources.frames import to_frame
-
         return to_frame(values, names, library, like, bool(fitted.settings.sample_axis))

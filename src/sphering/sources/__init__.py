@@ -1,7 +1,6 @@
 """Input of every kind, checked and offered to the solvers as a `Source`."""
 
 import os
-import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -13,7 +12,9 @@ from sphering.core.moments import Moments
 from sphering.sources.arrays import ArrayRows, as_array
 from sphering.sources.base import Source
 from sphering.sources.batches import Batches, Stream
-from sphering.sources.checks import checked_weights, is_tensor, swapped
+from sphering.sources.checks import checked_weights, is_from, is_tensor, swapped
+from sphering.sources.frame_libraries import as_frame
+from sphering.sources.frames import frame_rows
 from sphering.sources.summary import Summary
 
 
@@ -21,7 +22,7 @@ def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Sou
     """Return `data` as a source, without copying it. Samples lie along `sample_axis`, 0 or 1."""
     if type(data) is np.ndarray and data.dtype.kind == "f" and not sample_axis:
         source: Source = ArrayRows(data)
-    elif isinstance(data, Batches | Iterator) or _is_from(data, "torch.utils.data", "DataLoader"):
+    elif is_batches(data):
         batches = data if isinstance(data, Batches) else Batches(data)
         open_batch = partial(as_source, sample_axis=sample_axis)
         return Stream(batches, open_batch, checked_weights(sample_weight, None))
@@ -29,7 +30,7 @@ def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Sou
         if sample_weight is not None:
             raise ValueError("Moments cannot be weighted afterwards. Pass moments(X, weights).")
         return Summary(data)
-    elif _is_from(data, "dask.array", "Array") or _is_from(
+    elif is_from(data, "dask.array", "Array") or is_from(
         data, "dask.dataframe", "DataFrame", "Series"
     ):
         from sphering.sources.lazy.rows import lazy_rows
@@ -42,24 +43,29 @@ def as_source(data: Any, sample_weight: Any = None, sample_axis: int = 0) -> Sou
     return source
 
 
+def is_batches(data: Any) -> bool:
+    """Tell whether `data` is opened as a stream."""
+    return isinstance(data, Batches | Iterator) or is_from(data, "torch.utils.data", "DataLoader")
+
+
 def _open(data: Any, sample_axis: int) -> Source:
-    """Pick the kind of source. Each kind's module is imported only once such data is seen."""
+    """Pick the kind of source. A kind that needs a library is imported once such data is seen."""
     if isinstance(data, Source):
         return data
     if isinstance(data, str | os.PathLike):
         raise TypeError(f"X is the path or text {str(data)!r}. Read the file, and pass its data.")
     if not isinstance(data, np.ndarray | list | tuple):
-        if _is_from(data, "scipy.sparse", "sparray", "spmatrix"):
+        if is_from(data, "scipy.sparse", "sparray", "spmatrix"):
             from sphering.sources.sparse.rows import sparse_rows
 
             return sparse_rows(data, bool(sample_axis))
-        if _is_from(data, "h5py", "Dataset", "Group") and not data:
+        if is_from(data, "h5py", "Dataset", "Group") and not data:
             raise ValueError("X's HDF5 file is closed. Make this call inside its `with` block.")
-        if _is_from(data, "h5py", "Dataset") or _is_from(data, "zarr", "Array"):
+        if is_from(data, "h5py", "Dataset") or is_from(data, "zarr", "Array"):
             from sphering.sources.stored import StoredRows
 
             return StoredRows(data, bool(sample_axis))
-        if _is_from(data, "h5py", "Group") or _is_from(data, "zarr", "Group"):
+        if is_from(data, "h5py", "Group") or is_from(data, "zarr", "Group"):
             names = sorted(data)
             raise TypeError(
                 f"X is a file or group that holds {names[:10]}. Pass one array in it, such as "
@@ -69,19 +75,17 @@ def _open(data: Any, sample_axis: int) -> Source:
             from sphering.sources.tensors.hosted import open_tensor
 
             return open_tensor(data, bool(sample_axis))
-        from sphering.sources import frames
-
-        if (frame := frames.as_frame(data)) is not None:
-            return frames.frame_rows(frame, bool(sample_axis))
+        if (frame := as_frame(data)) is not None:
+            return frame_rows(frame, bool(sample_axis))
     array = as_array(data)
     return ArrayRows(swapped(array) if sample_axis else array)
 
 
 def zero_column(like: Any, sample_axis: int) -> Any:
     """Return one zero for each sample of `like`, which has no features, in its type and place."""
-    if _is_from(like, "dask.dataframe", "DataFrame"):
+    if is_from(like, "dask.dataframe", "DataFrame"):
         return like.assign(zero=0.0)
-    if _is_from(like, "dask.array", "Array"):
+    if is_from(like, "dask.array", "Array"):
         return like.sum(axis=1 - sample_axis)[:, None]
     count = np.shape(like)[sample_axis]
     if not is_tensor(like):
@@ -90,11 +94,6 @@ def zero_column(like: Any, sample_axis: int) -> Any:
 
     device = device_of(like)
     return device.xp.zeros((count, 1), dtype=like.dtype, device=device.place)
-
-
-def _is_from(data: Any, module: str, *classes: str) -> bool:
-    """Tell whether `data` is of one of a module's classes, without importing the module."""
-    return isinstance(data, tuple(getattr(sys.modules.get(module), name, ()) for name in classes))
 
 
 def moments(X: Any, sample_weight: Any = None) -> Moments:

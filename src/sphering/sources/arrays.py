@@ -1,6 +1,5 @@
 """NumPy arrays, memory maps, and whatever NumPy can turn into one."""
 
-import os
 import reprlib
 from collections.abc import Mapping
 from itertools import islice
@@ -9,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from sphering.core.layout import Grain, Layout
-from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, Array
 from sphering.sources.checks import check_shape, check_type
+from sphering.sources.overlap import is_overwritten
 from sphering.sources.rows import ALL, SLAB_BYTES, Rows
 
 
@@ -43,29 +42,8 @@ class ArrayRows(Rows):
         index: Any = (ALL, *places)
         return samples[index]
 
-    def apply(self, operation: Operation, out: Any = None) -> Any:
-        if isinstance(out, np.ndarray) and self._is_overwritten_by(out):
-            # Found halfway, it would leave X half overwritten.
-            self.refuse_bad_cell(gaps=operation.takes_gaps)
-        return super().apply(operation, out)
-
-    def _is_overwritten_by(self, out: Array) -> bool:
-        """Tell whether `out` may be these very rows; refuse one that is others of them."""
-        if not np.may_share_memory(out, self.array):
-            return (file := _file_of(out)) is not None and file == _file_of(self.array)
-        same_rows = out.ctypes.data == self.array.ctypes.data
-        same_rows &= out.strides[0] == self.array.strides[0]
-        if not same_rows and np.shares_memory(out, self.array):
-            raise ValueError("out overlaps other rows of X. Pass X itself or a separate array.")
-        return same_rows
-
-
-def _file_of(array: Any) -> str | None:
-    """Return the path of the file that an array is mapped from. Two maps of it share no address."""
-    while isinstance(array, np.ndarray) and not isinstance(array, np.memmap):
-        array = array.base
-    name = array.filename if isinstance(array, np.memmap) else None
-    return None if name is None else os.path.realpath(name)
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        return is_overwritten(self.array, out, first_row)
 
 
 def as_array(data: Any) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.sources.base import Partitioned, Source, Sum, apply_to_part
-from sphering.sources.checks import is_tensor
+from sphering.sources.checks import is_from, is_tensor
 from sphering.sources.rows import Rows
 from sphering.sources.tally import Tally
 
@@ -47,6 +47,7 @@ class Batches:
             )
         self._batches = batches
         self.rereadable = not isinstance(batches, Iterator)
+        self._at_hand = isinstance(batches, list | tuple)
 
     def __iter__(self) -> Iterator[Any]:
         batches = self._batches if isinstance(self._batches, Iterable) else self._batches()
@@ -89,7 +90,13 @@ def _has_fields(batch: Sequence[Any]) -> bool:
 
 
 class Stream(Partitioned):
-    """`Batches` as a source. `open_batch(batch, weights)` makes a source of one batch."""
+    """`Batches` as a source. `open_batch(batch, weights)` makes a source of one batch.
+
+    Attributes
+    ----------
+    axes : list
+        For each batch that `apply` has returned results for, pandas's labels, or None.
+    """
 
     n_rows = None
     read_cost = 5e-9
@@ -101,6 +108,7 @@ class Stream(Partitioned):
         self._batches, self._open, self._weights = batches, open_batch, weights
         self.rereadable = batches.rereadable
         self._rows_seen: int | None = None
+        self.axes: list[Any] = []
         # The first batch gives the layout, and then starts the first pass.
         rest = iter(batches)
         for first in rest:
@@ -136,15 +144,19 @@ class Stream(Partitioned):
         return tally.moments()
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
-        results = []
+        results, self.axes = [], []
+        guard = None if out is None else self._guard(out, operation)
 
-        def write(part: Source, place: slice) -> None:
+        def write(part: Source, place: slice, batch: Any) -> None:
+            if guard:
+                guard(part, place)
             result = apply_to_part(operation, part)
             if part.device is not self.device:
                 result = part.device.get(result) if part.device else result
                 result = self.device.put(result) if self.device else result
             if out is None:
                 results.append(result)
+                self.axes.append(batch.axes if is_from(batch, "pandas", "DataFrame") else None)
             elif place.stop > out.shape[0] or np.prod(out.shape[1:]) != operation.width:
                 raise ValueError(
                     f"out has shape {tuple(out.shape)}. It needs a row of shape {operation.shape} "
@@ -162,18 +174,43 @@ class Stream(Partitioned):
             raise ValueError(f"out has {out.shape[0]} rows. Pass one with the batches' {rows}.")
         return out
 
+    def _guard(self, out: Any, operation: Operation) -> Callable[[Source, slice], bool]:
+        """Return what refuses a batch that lies under other rows of `out`.
+
+        Found halfway, that or a bad cell would leave X half overwritten. So batches are checked in
+        a pass of their own, if they are at hand or if the first lies in `out`.
+        """
+        if self.device and self.device.is_host and is_tensor(out):
+            out = self.device.get(out)
+
+        def guard(part: Source, place: slice) -> bool:
+            return isinstance(part, Rows) and part.is_overwritten_by(out, place.start)
+
+        def check(part: Source, place: slice, _: Any) -> None:
+            if isinstance(part, Rows) and (guard(part, place) or in_place):
+                part.refuse_bad_cell(gaps=operation.takes_gaps)
+
+        if self.rereadable:
+            batches = self._started or iter(self._batches)
+            first = list(islice(batches, 1))
+            self._started = chain(first, batches)
+            in_place = any(guard(self._open(batch), slice(0, None)) for batch in first)
+            if in_place or self._batches._at_hand:
+                self._visit(check)
+        return guard
+
     def _collect(self, add: Callable[[Source], None]) -> None:
         """Make one pass, in which batches on a device may be joined."""
         if self.device is None:
-            self._visit(lambda part, _: add(part))
+            self._visit(lambda part, *_: add(part))
             return
         from sphering.sources.tensors.rows import Pile
 
         pile = Pile(add)
-        self._visit(lambda part, _: pile.add(part))
+        self._visit(lambda part, *_: pile.add(part))
         pile.flush()
 
-    def _visit(self, visit: Callable[[Source, slice], None]) -> int:
+    def _visit(self, visit: Callable[[Source, slice, Any], None]) -> int:
         """Make one pass, and return the number of rows."""
         batches, self._started = self._started or iter(self._batches), None
         rows = 0
@@ -189,7 +226,7 @@ class Stream(Partitioned):
                     if self._weights is not None:
                         part = self._weighted(batch, part, place)
                     if part.n_rows:
-                        visit(part, place)
+                        visit(part, place, batch)
                 rows = place.stop
                 advance(place.stop - place.start)
         if self._rows_seen not in (None, rows):

@@ -9,6 +9,12 @@ from sphering.core.layout import Layout
 from sphering.core.precision import DOUBLE, Array, DType
 
 
+def is_from(data: Any, module: str, *classes: str) -> bool:
+    """Tell whether `data` is of one of a module's classes, without importing the module."""
+    home = sys.modules.get(module)
+    return home is not None and isinstance(data, tuple(getattr(home, name, ()) for name in classes))
+
+
 def is_tensor(data: Any) -> bool:
     """Tell whether `data` is PyTorch's, CuPy's, JAX's or another array API library's array."""
     if isinstance(data, np.ndarray):
@@ -16,7 +22,7 @@ def is_tensor(data: Any) -> bool:
     if hasattr(type(data), "__array_namespace__") and hasattr(type(data), "__dlpack__"):
         return True
     classes = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
-    return any(isinstance(data, getattr(sys.modules.get(home), name, ())) for home, name in classes)
+    return any(is_from(data, home, name) for home, name in classes)
 
 
 def swapped(array: Any) -> Any:

@@ -153,7 +153,14 @@ class Rows(Source):
         parts = self.sweep(lambda run: kernels.triangle(run, units.centre, units.remainder), size)
         return reduce(iadd, parts)
 
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        """Tell whether `out` holds these rows from `first_row` on; refuse any other overlap."""
+        return False
+
     def apply(self, operation: Operation, out: Any = None) -> Any:
+        if out is not None and self.is_overwritten_by(out):
+            # Found halfway, it would leave X half overwritten.
+            self.refuse_bad_cell(gaps=operation.takes_gaps)
         shape = (self.n_rows, *operation.shape)
         widest = max(self.layout.width, operation.width)
         if out is None and self.n_rows * widest <= _SMALL_CELLS:

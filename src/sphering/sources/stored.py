@@ -11,11 +11,11 @@ import numpy as np
 from sphering.core import progress, threads
 from sphering.core.layout import Grain, Layout
 from sphering.core.moments import Moments
-from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.checks import check_shape, check_type, no_rows
 from sphering.sources.outputs import whole_chunks
+from sphering.sources.overlap import is_overwritten
 from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, Rows
 
 # Seconds to fetch a byte that is in the page cache and was lightly compressed.
@@ -72,11 +72,8 @@ class StoredRows(Rows):
         slabs = threads.spans(self.n_rows, self.slab)
         return reduce(add, progress.share(lambda run: reduce(add, map(of_slab, run)), slabs, most))
 
-    def apply(self, operation: Operation, out: Any = None) -> Any:
-        if type(out) is type(self.array) and _address(out) == _address(self.array):
-            # Found halfway, it would leave X half overwritten.
-            self.refuse_bad_cell(gaps=operation.takes_gaps)
-        return super().apply(operation, out)
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        return is_overwritten(self.array, out, first_row)
 
     def _diagonal_by_bands(self, precise: bool) -> Moments:
         def of_bands(run: Iterator[slice]) -> list[Moments]:
@@ -100,11 +97,6 @@ class StoredRows(Rows):
 
     def _swapped(self, axes: tuple[Any, ...]) -> tuple[Any, ...]:
         return (axes[1], axes[0], *axes[2:]) if self._transposed else tuple(axes)
-
-
-def _address(array: Any) -> Any:
-    """Return what two handles on one stored array have in common."""
-    return str(array.store_path) if hasattr(array, "store_path") else getattr(array, "id", array)
 
 
 def boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:

@@ -14,14 +14,16 @@ import dask.array as da
 import numpy as np
 from dask.callbacks import Callback
 
-from sphering.core import progress, threads
+from sphering.core import memory, progress, threads
 from sphering.core.layout import Grain, Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.sources import as_source
 from sphering.sources.base import Partitioned, Source, Sum, apply_to_part
 from sphering.sources.checks import check_shape, check_type, checked_weights, no_rows
+from sphering.sources.frame_libraries import as_frame
 from sphering.sources.outputs import MOST_STORED_BYTES, fill
+from sphering.sources.overlap import may_overlap
 from sphering.sources.rows import ALL, Rows
 
 # How many sums one task merges. A worker holds them all at once, and each may be d × d.
@@ -114,9 +116,14 @@ class LazyRows(Partitioned):
 
         # Workers in other processes would write to copies of `out`, so the rows come back here.
         def write(rows: slice, target: Array) -> None:
-            target[...] = results[rows].compute().reshape(target.shape)
+            target[...] = np.asarray(results[rows]).reshape(target.shape)
 
-        step = MOST_STORED_BYTES // max(1, operation.width * operation.dtype.itemsize)
+        row_bytes = max(1, operation.width * operation.dtype.itemsize)
+        step = MOST_STORED_BYTES // row_bytes
+        if _reads(list(results.dask.values()), out):
+            # A graph may read its rows in any order, so none is written before all are computed.
+            memory.require(2 * len(results) * row_bytes, "Working in place", "Pass a separate out.")
+            results = results.compute()
         return fill(out, operation, threads.spans(len(results), max(1, step)), write, most=1)
 
     @cached_property
@@ -202,6 +209,17 @@ class _Job:
         except ValueError as error:
             counting = ", with rows counted from its start" * (start is None)
             raise ValueError(f"In partition {index}{counting}: {error}") from None
+
+
+def _reads(node: Any, out: Any) -> bool:
+    """Tell whether a part of a graph holds an array or a frame that may lie in `out`."""
+    if isinstance(node, list | tuple):
+        return any(_reads(each, out) for each in node)
+    if (frame := as_frame(node)) is not None:
+        return any(_reads(frame.chunks(column), out) for column in range(frame.shape[1]))
+    if hasattr(node, "dependencies"):  # One of Dask's tasks, or its wrapper for data.
+        return _reads([getattr(node, name, None) for name in ("args", "value")], out)
+    return may_overlap(node, out)
 
 
 def open_part(values: Any, weights: Any = None) -> Rows:
