@@ -44,6 +44,34 @@ def test_a_limit_of_one_percent_flags_one_percent_of_new_rows(dropped):
     assert all(0.007 < share < 0.013 for share in np.mean(shares, axis=0))
 
 
+@pytest.mark.parametrize(
+    ("rows", "kept", "dropped", "settings"),
+    [
+        (100, [20, 12, 7], [1.0] * 12, {}),
+        (100, [20, 12, 7], [2.0] + [0.05] * 40, {}),
+        (100, [20, 12, 7], 1 / np.arange(1, 30), {}),
+        (30, [20, 12, 7], [1.0], {}),
+        (30, [20, 12, 7], [1.0], {"center": False, "ddof": 0}),
+        (100, [100] * 10, [1.0] * 120, {}),
+    ],
+)
+def test_the_limit_of_q_allows_for_few_fitted_rows(rows, kept, dropped, settings):
+    random, spreads, shares = np.random.default_rng(0), np.sqrt([*kept, *dropped]), []
+    for _ in range(400):
+        old, new = (random.normal(size=(n, len(spreads))) * spreads for n in (rows, 400))
+        found = sphering.PCA(len(kept), **settings).fit(old).outliers(new)
+        shares.append((found.q > found.q_limit).mean())
+    assert 0.007 < np.mean(shares) < 0.013
+
+
+def test_a_fit_with_no_rows_to_spare_sets_no_limit_for_new_ones():
+    X = correlated(40, 100)
+    pca = sphering.PCA().fit(X[:20])
+    own, new = pca.outliers(X[:20]), pca.outliers(X[20:])
+    assert (own.were_fitted, own.flagged.any(), own.q_limit < 1e-9) == (True, False, True)
+    assert (new.were_fitted, new.flagged.any(), new.q_limit) == (False, False, np.inf)
+
+
 @pytest.mark.parametrize(("center", "ddof"), [(True, 1), (True, 0), (False, 0)])
 def test_the_limit_of_t2_allows_for_few_fitted_rows(center, ddof):
     random, shares = np.random.default_rng(0), []
@@ -89,12 +117,36 @@ def test_after_lanczos_the_limit_is_measured_on_the_fitted_rows(width, error):
     limit = sphering.PCA(4, scale=True, svd_solver="full").fit(X).outliers(X).q_limit
     pca = sphering.PCA(4, scale=True, svd_solver="arpack").fit(X)
     assert pca.outliers(X).q_limit == pytest.approx(limit, rel=error)
+    assert pca.outliers(X, fitted=X).q_limit == pca.outliers(X).q_limit
+    limit = sphering.PCA(4, scale=True, svd_solver="full").fit(X).outliers(X[:5]).q_limit
     faulty = X.copy()
     faulty[:3, 0] += 100 * X[:, 0].std()
     for new in (X[:5], faulty):
-        with pytest.raises(ValueError, match=r"outliers\(X, fitted=rows\)"):
+        with pytest.raises(ValueError, match=r"outliers\(X, fitted=rows"):
             pca.outliers(new)
-        assert pca.outliers(new, fitted=X).q_limit == pca.outliers(X).q_limit
+        with pytest.raises(ValueError, match="just the rows that were fitted"):
+            pca.outliers(new, fitted=new)
+        assert pca.outliers(new, fitted=X).q_limit == pytest.approx(limit, rel=error)
+
+
+@pytest.mark.parametrize("solver", ["arpack", "randomized", "full"])
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_weights_count_as_copies_of_the_fitted_rows(solver, missing):
+    X, weights = exact(300, 30, 20, 10, *np.linspace(1, 0.1, 20)), np.arange(300) % 4
+    X[weights == 3, 5] *= 3
+    copies = X.repeat(weights, axis=0)
+    plain = sphering.PCA(3, svd_solver="full").fit(copies)
+    if missing == "drop":
+        X, weights = np.vstack([X, X[:1] * np.nan]), np.append(weights, 5)
+    pca = sphering.PCA(3, svd_solver=solver, missing=missing).fit(X, sample_weight=weights)
+    for fitted in (None, X):
+        found = pca.outliers(X, fitted=fitted, sample_weight=weights)
+        assert found.q_limit == pytest.approx(plain.outliers(copies).q_limit)
+    found = pca.outliers(X[:9], fitted=X, sample_weight=weights)
+    assert found.q_limit == pytest.approx(plain.outliers(X[:9]).q_limit)
+    if solver != "full":
+        with pytest.raises(ValueError, match="as sample_weight any weights"):
+            pca.outliers(X[:9], fitted=X)
 
 
 @pytest.mark.parametrize("alpha", [0, 1, 5, "0.01", np.nan])

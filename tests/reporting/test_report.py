@@ -80,6 +80,16 @@ def test_new_rows_are_not_called_white(read):
     assert "Only the fitted rows" in words
 
 
+def test_new_rows_never_set_their_own_limit(read):
+    X = correlated(400, 50)
+    pca = sphering.PCA(2, svd_solver="arpack").fit(X[:200])
+    assert "unknown" not in read(pca, X[:200])
+    words = read(pca, 3 * X[200:])
+    assert "Q's limit is unknown: the solver sought only the kept components" in words
+    assert not re.search(r"for Q|\binf\b", words)
+    assert "Q's limit is unknown: too few rows" in read(sphering.PCA(8).fit(X[:10]), X[10:])
+
+
 def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):
     path, pca = tmp_path / "report.html", sphering.PCA(2).fit(IRIS)
     path.write_text("old")

@@ -59,6 +59,11 @@ class Units(NamedTuple):
     layout: Layout
 
     @property
+    def sample_size(self) -> float:
+        """The n of a statistical test. Weights that sum to less than the rows are not counts."""
+        return max(self.weight, self.rows)
+
+    @property
     def scale(self) -> Array:
         """What each column is divided by."""
         return self.spread if self.standardised else np.ones(len(self.spread))

@@ -1,5 +1,6 @@
 """Odd rows: far along the components (Hotelling's T²), or far from them (the residual Q)."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -7,22 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core.linalg import extend_basis
-from sphering.core.precision import ROUNDOFF, Array, blur
+from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
+from sphering.diagnostics import limits
 from sphering.diagnostics.projection import Projection, model_of
 from sphering.model import Model
+from sphering.sources import as_source
 from sphering.sources.base import Source
+from sphering.sources.checks import checked_weights
 
-# Random directions that measure the dropped variances where the solver did not. With as many as
-# there are dropped directions the answer is exact; with fewer, a spread is off by under √(2/128).
-_PROBES = 128
-
-# Where nothing but rounding was dropped, a residual is real from this many times the noise.
-_NOISE_MARGIN = 5
-
-# Rows that add no more than this share to the residual cannot move Q's limit by much more.
-_SAME_RESIDUAL = 1e-3
+# Rows whose sums of T² and of Q are within this share of the fitted rows' are taken for those.
+# Others that come so near are so many that their limit is the same.
+_SAME_SUMS = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +33,9 @@ class Outliers:
     q : ndarray of shape (n,)
         The squared distance from the span of those components.
     t2_limit, q_limit : float
-        What a share `alpha` of new Gaussian rows would exceed.
+        What a share `alpha` of Gaussian rows would exceed. Q's is infinite where it is unknown.
+    were_fitted : bool
+        Whether these are the fitted rows. Q's limit for any others is wider.
     """
 
     t2: Array
@@ -44,6 +43,7 @@ class Outliers:
     t2_limit: float
     q_limit: float
     alpha: float
+    were_fitted: bool
     _spectrum: Spectrum
     _source: Source
 
@@ -60,8 +60,8 @@ class Outliers:
     @property
     def excess(self) -> Array:
         """Each row's T² and Q as multiples of their limits, of shape (n, 2)."""
-        limits = [self.t2_limit or np.inf, self.q_limit or np.inf]
-        return np.column_stack([self.t2, self.q]) / limits
+        both = [self.t2_limit or np.inf, self.q_limit or np.inf]
+        return np.column_stack([self.t2, self.q]) / both
 
     @property
     def worst(self) -> Array:
@@ -86,100 +86,83 @@ class Outliers:
         return np.nan_to_num(found, nan=-1).astype(np.intp)
 
     def __repr__(self) -> str:
+        rows = "fitted rows" if self.were_fitted else "rows"
         return (
-            f"Outliers({np.count_nonzero(self.flagged):,} of {len(self.t2):,} rows flagged, "
+            f"Outliers({np.count_nonzero(self.flagged):,} of {len(self.t2):,} {rows} flagged, "
             f"t2_limit={self.t2_limit:.4g}, q_limit={self.q_limit:.4g}, alpha={self.alpha:g})"
         )
 
 
 def outliers(
-    est: Any, X: Any, alpha: float = 0.01, *, fitted: Any = None, count: int | None = None
+    est: Any, X: Any, alpha: float = 0.01, *, fitted: Any = None, sample_weight: Any = None
 ) -> Outliers:
-    """Judge the rows of X by the first `count` components, or by all the kept ones.
-
-    `fitted` are the fitted rows. Q's limit needs them only if the solver sought just the leading
-    components, and X is not those rows.
-    """
+    """Judge the rows of X by the kept components, as `PCA.outliers` describes."""
     if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
         raise ValueError(f"alpha={alpha!r} is not allowed. Pass a number between 0 and 1.")
     model = model_of(est)
-    source, rank = model.open(X), model.spectrum.rank
-    spectrum = model.spectrum.leading(rank if count is None else min(count, rank))
-    t2, q = _Distances(spectrum, (2,)).of(source).T.copy()
-    if fitted is None and source.rereadable and _are_fitted(q, spectrum):
-        fitted = source
-    t2_limit = _t2_limit(spectrum, alpha, model.settings.center)
-    return Outliers(
-        t2, q, t2_limit, _q_limit(model, spectrum, alpha, fitted), alpha, spectrum, source
-    )
-
-
-def _are_fitted(q: Array, spectrum: Spectrum) -> bool:
-    """Tell whether these are the fitted rows' Q. Odd new rows would widen their own limit."""
-    units = spectrum.units
-    slack = _SAME_RESIDUAL * spectrum.residual + units.layout.grain.tolerance * spectrum.total
-    is_same = abs(np.nansum(q) / units.divisor - spectrum.residual) <= slack
-    return bool(is_same and np.count_nonzero(~np.isnan(q)) == units.rows)
-
-
-def _t2_limit(spectrum: Spectrum, alpha: float, center: bool) -> float:
-    """Return k (n + 1)(n − 1) / (n (n − k)) times the quantile of F(k, n − k), for ddof = 1."""
-    from scipy.special import betainccinv
-
-    units, count = spectrum.units, spectrum.rank
-    if not count:
-        return 0.0
-    # Weights that sum to less than the rows are shares, not counts.
-    rows = max(units.weight, units.rows)
-    # Shrinkage can fill more directions than the rows span.
-    freedom = max(1, rows - center - count + 1)
-    share = betainccinv(count / 2, freedom / 2, alpha)
-    with np.errstate(divide="ignore"):
-        return float(share / (1 - share) * (rows + center) * units.divisor / units.weight)
-
-
-def _q_limit(model: Model, spectrum: Spectrum, alpha: float, fitted: Any) -> float:
-    """Return the quantile of the shifted, scaled χ² that has Q's first three moments.
-
-    With θₚ the sum of the dropped variances to the power p, that is θ₁ + (χ²ₕ − h) θ₃ / θ₂, with
-    h = θ₂³ / θ₃² (Pearson, 1959). Unlike Jackson and Mudholkar's, it holds when one dominates.
-    """
-    from scipy.special import chdtri
-
-    units, (count, width) = spectrum.units, spectrum.axes.shape
-    if count == width:
-        return 0.0
-    if not spectrum.residual:
-        noise = _NOISE_MARGIN**2 * units.noise @ units.noise
-        return float(noise + blur(ROUNDOFF, units.total, units.total))
-    if model.all_variances is not None:
-        shares = model.all_variances[count:] / spectrum.residual
-        second, third = (shares**2).sum(), (shares**3).sum()
-    elif fitted is not None:
-        second, third = _measured_powers(model.open(fitted), spectrum)
-    else:
+    found = judge(model, X, alpha, model.spectrum.rank, fitted, sample_weight)
+    if model.all_variances is None and math.isinf(found.q_limit) and fitted is None:
         raise ValueError(
             f"Q's limit depends on the dropped variances, and the solver {model.plan.solver!r} "
-            "sought only the kept ones. Pass the fitted rows too: outliers(X, fitted=rows)."
+            "sought only the kept ones. Pass the fitted rows too, with any weights that they had: "
+            "outliers(X, fitted=rows, sample_weight=weights)."
         )
-    if not third:  # What was dropped is too small to be told apart.
-        second = third = 1
-    freedom = second**3 / third**2
-    return float(spectrum.residual * (1 + (chdtri(freedom, alpha) - freedom) * third / second))
+    return found
 
 
-def _measured_powers(source: Source, spectrum: Spectrum) -> tuple[float, float]:
-    """Estimate θ₂/θ₁² and θ₃/θ₁³ as traces, from random directions outside the axes: two passes."""
-    units, axes, random = spectrum.units, spectrum.axes, np.random.default_rng(0)
-    width = axes.shape[1]
-    room = width - len(axes)
-    probes = extend_basis(random.standard_normal((min(_PROBES, room), width)), axes, random)
-    products = source.product(units, probes / units.scale, precise=True)
-    first = products[:, width:].trace() * room / len(probes)
-    images = products[:, :width] / units.scale / (first or 1)
-    images -= (images @ axes.T) @ axes
-    third = source.product(units, images / units.scale, precise=True, back=False).trace()
-    return np.vdot(images, images) * room / len(probes), third / (first or 1) * room / len(probes)
+def judge(
+    model: Model, X: Any, alpha: float, count: int, fitted: Any = None, sample_weight: Any = None
+) -> Outliers:
+    """Judge the rows of X by the first `count` components. Q's limit may be unknown."""
+    source, spectrum, center = model.open(X), model.spectrum.leading(count), model.settings.center
+    distances = _Distances(spectrum, (2,)).of(source)
+    weights = sample_weight if fitted is None or fitted is X else None
+    were_fitted = _are_fitted(distances, weights, spectrum)
+    dropped = None
+    if model.all_variances is not None:
+        dropped = limits.Dropped.of(model.all_variances[count:])
+    elif were_fitted and source.rereadable:
+        dropped = limits.Dropped.measured(_weighted(model, X, weights), spectrum)
+    elif fitted is not None:
+        dropped = limits.Dropped.measured(_checked(model, fitted, sample_weight), spectrum)
+    if dropped is None:
+        q_limit = math.inf
+    elif were_fitted or model.shrinkage:  # Shrunk variances are already meant for new rows.
+        q_limit = limits.q_limit(spectrum, dropped, alpha)
+    else:
+        q_limit = limits.new_q_limit(spectrum, dropped, alpha, center)
+    t2, q = distances.T.copy()
+    t2_limit = limits.t2_limit(spectrum, alpha, center)
+    return Outliers(t2, q, t2_limit, q_limit, alpha, were_fitted, spectrum, source)
+
+
+def _weighted(model: Model, X: Any, sample_weight: Any) -> Source:
+    if sample_weight is None:
+        return model.open(X)
+    return model.open(as_source(X, sample_weight, model.settings.sample_axis))
+
+
+def _checked(model: Model, fitted: Any, sample_weight: Any) -> Source:
+    """Open the fitted rows, or refuse others: odd rows would widen their own limit."""
+    spectrum = model.spectrum.leading(model.spectrum.rank)
+    if not _are_fitted(_Distances(spectrum, (2,)).of(model.open(fitted)), sample_weight, spectrum):
+        raise ValueError(
+            "fitted= does not have the variances that the fit found. Pass just the rows that were "
+            "fitted, and as sample_weight any weights that they had."
+        )
+    return _weighted(model, fitted, sample_weight)
+
+
+def _are_fitted(distances: Array, sample_weight: Any, spectrum: Spectrum) -> bool:
+    """Tell whether rows with these T² and Q are the fitted ones, whose sums of both are known."""
+    units, given = spectrum.units, checked_weights(sample_weight, len(distances))
+    weights = ~np.isnan(distances[:, 0]) * (1.0 if given is None else given)
+    if np.count_nonzero(weights) != units.rows:
+        return False
+    t2, q = (np.nansum(weights * each) / units.divisor for each in distances.T)
+    slack = _SAME_SUMS * spectrum.residual + units.layout.grain.tolerance * spectrum.total
+    is_same = abs(t2 - spectrum.rank) <= _SAME_SUMS * spectrum.rank
+    return bool(is_same and abs(q - spectrum.residual) <= slack)
 
 
 class _Parts(Projection):

@@ -107,19 +107,23 @@ class SpectralEstimator(Estimator[Model]):
         """Return the squared error of the way back: `by_k`, `by_feature` and `by_row`."""
         return loss(self, X)
 
-    def outliers(self, X: Any, alpha: float = 0.01, *, fitted: Any = None) -> Outliers:
+    def outliers(
+        self, X: Any, alpha: float = 0.01, *, fitted: Any = None, sample_weight: Any = None
+    ) -> Outliers:
         """Return each row's Hotelling's `t2` and residual `q`, with `t2_limit` and `q_limit`.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or any other rows that `fit` takes
         alpha : float, default=0.01
-            The share of new Gaussian rows that each limit flags.
+            The share of Gaussian rows that each limit flags.
         fitted : rows, optional
             The fitted rows. Q's limit needs them only if the solver sought just the leading
-            components, and X is not those rows, or they had weights.
+            components, and X is not those rows.
+        sample_weight : array-like, optional
+            The weights that the fitted rows had: those of `fitted` or, without it, of X.
         """
-        return outliers(self, X, alpha, fitted=fitted)
+        return outliers(self, X, alpha, fitted=fitted, sample_weight=sample_weight)
 
     @property
     def _spectrum(self) -> Spectrum:

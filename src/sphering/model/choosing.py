@@ -118,8 +118,7 @@ RULES: dict[str, Callable[[Array, Units], int]] = {
 
 def _size(units: Units) -> tuple[int, int]:
     """Return the rows' degrees of freedom, and the number of variances that noise would fill."""
-    # Weights that sum to less than the rows are shares, not counts.
-    freedom = max(round(units.weight), units.rows) - bool(units.centre.any())
+    freedom = round(units.sample_size) - bool(units.centre.any())
     return freedom, min(freedom, int(units.live.sum()))
 
 

@@ -109,6 +109,7 @@ def outliers(
     *,
     row_names: Any = None,
     fitted: Any = None,
+    sample_weight: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each row's T² against its Q, with both limits, and name the rows furthest past them.
@@ -117,12 +118,12 @@ def outliers(
 
     Parameters
     ----------
-    alpha, fitted
+    alpha, fitted, sample_weight
         As in `PCA.outliers`.
     row_names : array-like of shape (n,), optional
         By default, the index of a pandas frame, or numbers counted from 0.
     """
-    found = odd.outliers(est, X, alpha, fitted=fitted)
+    found = odd.outliers(est, X, alpha, fitted=fitted, sample_weight=sample_weight)
     ax = style.axes(ax)
     draw_outliers(ax, found, names_of_rows(X, row_names, len(found.q), model_of(est)))
     return ax
@@ -139,7 +140,9 @@ def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
     """Draw the plot of T² and Q, and say what is in it."""
     t2 = ("Hotelling's T²", found.t2, found.t2_limit)
     sides = [t2, ("Residual Q", found.q, found.q_limit)]
-    if not (found.has_residual or (found.q > found.q_limit).any()):
+    if np.isinf(found.q_limit):
+        sides[1] = "Residual Q, whose limit is unknown", found.q, 0
+    elif not (found.has_residual or (found.q > found.q_limit).any()):
         sides = [("Row", np.arange(len(found.t2), dtype=float), 0), t2]
     points = np.column_stack([values for _, values, _ in sides])
     worst = found.worst[:_NAMED_ROWS]

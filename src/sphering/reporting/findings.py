@@ -98,12 +98,22 @@ def odd_rows(study: Study, causes: list[str]) -> list[str]:
     """Compare the number of flagged rows with chance, and name the oddest."""
     odd, worst = study.odd, study.odd.worst
     limit = f"a {odd.alpha:.0%} limit"
+    unknown = []
+    if np.isinf(odd.q_limit):
+        why = "too few rows were fitted"
+        if study.model.all_variances is None:
+            why = "the solver sought only the kept components, so it must be measured on the "
+            why += "fitted rows, with any weights that they had. The method outliers does that"
+        unknown = [f"Only T² is judged. Q's limit is unknown: {why}."]
     if not len(worst):
-        return [f"No row lies past {limit}."]
-    chance = study.n_whole * (1 - (1 - odd.alpha) ** (bool(study.judged) + odd.has_residual))
+        return [*unknown, f"No row lies past {limit}."]
+    judged = bool(study.judged) + (odd.has_residual and not unknown)
+    chance = study.n_whole * (1 - (1 - odd.alpha) ** judged)
+    about = "up to about" if odd.were_fitted else "about"
     return [
+        *unknown,
         f"{len(worst):,} of {study.n_whole:,} rows {'lies' if len(worst) == 1 else 'lie'} past "
-        f"{limit}, where Gaussian data would have about {chance:,.{int(chance < 1)}f}.",
+        f"{limit}, where Gaussian data would have {about} {chance:,.{int(chance < 1)}f}.",
         f"The oddest is {study.row(worst[0])}, and “{causes[0]}” has the largest part in that.",
     ]
 

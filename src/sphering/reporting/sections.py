@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from sphering import plot
+from sphering.core.precision import Array
 from sphering.diagnostics import meaning
 from sphering.diagnostics.before_after import before_after, score_whiteness
 from sphering.diagnostics.loss import loss
@@ -24,6 +25,9 @@ _CORRELATED_COMPONENTS = 4
 
 # A heat map in a report is some 600 dots wide.
 _HEAT_MAP_COLUMNS = 300
+
+# The tint of a distance that is past its limit.
+_PAST = 0.7
 
 
 def variance(study: Study) -> Section:
@@ -131,26 +135,29 @@ def odd_rows(study: Study) -> Section | None:
     if len(shown):
         further = odd.excess[shown].argmax(axis=1)
         causes = [study.names[j] for j in odd.main_features[shown, further]]
-        count = 1 + (odd.has_residual or bool(further.any()))
-        limits = [f"{figure(odd.t2_limit, 3)} for T²", f"{figure(odd.q_limit, 3)} for Q"][:count]
-        cells = [
-            [
-                Cell(study.row(row)),
-                *(
-                    Cell(figure(value, 3), tint=0.7 if excess > 1 else None)
-                    for value, excess in zip(
-                        (odd.t2[row], odd.q[row])[:count], odd.excess[row], strict=False
-                    )
-                ),
-                Cell(cause),
-            ]
-            for row, cause in zip(shown, causes, strict=True)
-        ]
-        caption = f"Rows past a limit: {' or '.join(limits)}." + _some(
-            len(shown), len(worst), "furthest"
-        )
-        parts += [Table(caption, ["Row", *["T²", "Q"][:count], "Largest part"], cells, words=1)]
+        parts += [_odd_table(study, shown, causes, odd.has_residual or bool(further.any()))]
     return Section("Odd rows", findings.odd_rows(study, causes), parts)
+
+
+def _odd_table(study: Study, shown: Array, causes: list[str], with_q: bool) -> Table:
+    odd = study.odd
+    distances = {"T²": (odd.t2, odd.t2_limit)} | ({"Q": (odd.q, odd.q_limit)} if with_q else {})
+
+    def cell(value: float, limit: float) -> Cell:
+        return Cell(figure(value, 3), tint=_PAST if value > limit else None)
+
+    cells = [
+        [
+            Cell(study.row(row)),
+            *(cell(each[row], limit) for each, limit in distances.values()),
+            Cell(cause),
+        ]
+        for row, cause in zip(shown, causes, strict=True)
+    ]
+    limits = [f"{figure(at, 3)} for {name}" for name, (_, at) in distances.items() if at < np.inf]
+    caption = f"Rows past a limit: {' or '.join(limits)}."
+    caption += _some(len(shown), len(odd.worst), "furthest")
+    return Table(caption, ["Row", *distances, "Largest part"], cells, words=1)
 
 
 def whitening(study: Study) -> Section | None:

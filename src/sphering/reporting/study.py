@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sphering.diagnostics.choosing import picks
-from sphering.diagnostics.outliers import Outliers, outliers
+from sphering.diagnostics.outliers import Outliers, judge
 from sphering.diagnostics.projection import feature_names, model_of
 from sphering.plot.points import label_text, per_row
 from sphering.plot.rows import names_of_rows
@@ -14,6 +14,8 @@ from sphering.plot.style import printable
 
 # With fewer rows than this for each component, the fitted rows all have much the same T².
 _ROWS_PER_COMPONENT = 3
+
+_ALPHA = 0.01
 
 
 class Study:
@@ -48,7 +50,7 @@ class Study:
     @cached_property
     def odd(self) -> Outliers:
         """T² and Q of each row."""
-        return outliers(self.model, self.source, fitted=self.source, count=self.judged)
+        return judge(self.model, self.source, _ALPHA, self.judged)
 
     @property
     def kind(self) -> str:
