@@ -75,7 +75,10 @@ def test_it_passes_gradients_and_is_traced_for_any_number_of_rows(estimator, X):
     assert torch.autograd.gradcheck(module, x, fast_mode=True)
     assert torch.autograd.gradcheck(module.inverse, module(x), fast_mode=True)
     X = X.astype(np.float32)
-    assert_scores(exported(module, X).module()(torch.from_numpy(X)).numpy(), estimator, X)
+    traced, empty = exported(module, X).module(), torch.from_numpy(X[:0])
+    assert_scores(traced(torch.from_numpy(X)).numpy(), estimator, X)
+    assert traced(empty).shape == module(empty).shape == estimator.transform(X[:0]).shape
+    assert module.inverse(module(empty)).shape == empty.shape
     compiled = torch.compile(module, backend="eager", fullgraph=True)
     assert_scores(compiled(torch.from_numpy(X)).numpy(), estimator, X)
 

@@ -84,15 +84,18 @@ class FourierMap(_Square):
 
     def _times(self, xp: Any, rows: Any, back: bool) -> Any:
         count, channel = rows.shape[0], 1 + (self.channel or 0)
+        # PyTorch's FFT refuses an empty batch, so that gets a row. A trace would not keep an `if`.
+        spare = xp.zeros((1 // (count + 1), self.n_outputs), dtype=rows.dtype, device=rows.device)
+        rows = xp.concat([rows, spare])
         shape = (1, *self.shape) if self.channel is None else self.shape
-        planes = xp.moveaxis(xp.reshape(rows, (count, *shape)), channel, 1)
+        planes = xp.moveaxis(xp.reshape(rows, (-1, *shape)), channel, 1)
         axes, crop = tuple(range(2, planes.ndim)), tuple(slice(n) for n in planes.shape[2:])
         for axis in axes:
             planes = xp.concat([planes, xp.flip(planes, axis=axis)], axis=axis)
         waves, response = xp.fft.rfftn(planes, axes=axes), self.coloring if back else self.whitening
         mixed = sum(response[:, i, ...] * waves[:, i : i + 1, ...] for i in range(waves.shape[1]))
         planes = xp.fft.irfftn(mixed, s=tuple(planes.shape[2:]), axes=axes)[(..., *crop)]
-        return xp.reshape(xp.moveaxis(planes, 1, channel), (count, self.n_outputs))
+        return xp.reshape(xp.moveaxis(planes, 1, channel), (-1, self.n_outputs))[:count, :]
 
 
 def for_tensors(map: Map, xp: Any) -> Map:
