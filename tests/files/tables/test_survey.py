@@ -30,7 +30,11 @@ LABELS = {
     "date": ([f"2024031{i}" for i in range(10)], "identifiers"),
     "Subject": (B, "identifiers"),
     "Datum": ([f"202403{i + 22}" for i in range(10)], "dates"),
-    "_": (["5", "3", "9", "11", "2", "40", "8", "1", "7", "6"], "identifiers"),
+    "_": (["5", "3", "9", "11", "2", "40", "8", "1", "7", "6"], "row names"),
+    "__": ([*"01234", *"01234"], "row names"),
+    "___": (A, "row names"),
+    "index": (B, "identifiers"),
+    "Unnamed: 0.1": (B, "identifiers"),
     "n": ([str(i + 1) for i in range(10)], "row numbers"),
     "obs": ([str(i) for i in range(10)], "row numbers"),
 }
@@ -46,7 +50,7 @@ def test_label_travels_unchanged(read, name):
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [("acid", B), ("year", [str(2000 + i) for i in range(10)]), ("_", B), ("id", A)],
+    [("acid", B), ("year", [str(2000 + i) for i in range(10)]), ("id", A)],
 )
 def test_measurement_that_resembles_a_label(read, name, cells):
     assert len(read(table_of(**{name: cells}, a=A)).features) == 2
@@ -273,3 +277,16 @@ def test_a_series_that_doubles_has_no_total(read):
 def test_sums_above_the_other_rows(read):
     table = read(table_of(kind=["World", *"abcdefghij"], a=["47", *A], b=["308", *B]))
     assert (table.skipped, table.carried) == (["World 47 308"], {"kind": list("abcdefghij")})
+
+
+def test_row_names_can_be_asked_for(read):
+    assert read(table_of(_=B, a=A), columns=("1:2",)).features == ["", "a"]
+
+
+def test_two_levels_of_row_names(read):
+    assert read(table_of(_=B, __=B, a=A, b=B)).features == ["a", "b"]
+
+
+def test_row_numbers_that_repeat_under_a_short_header(read):
+    table = read(table_of(_=[*"01234", *"01234"], a=A, b=B)[1:])
+    assert_array_equal(table.values, np.array([A, B], float).T)

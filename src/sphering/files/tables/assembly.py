@@ -24,10 +24,7 @@ _FEWEST_ROWS = 256
 def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) -> Table:
     """Read `grid` once. A table that is small enough stays in memory, and is not parsed again."""
     rows = Rows(grid, options.keep_empty_rows)
-    survey, kept = _surveyed(rows, options, progress)
-    if rows.above:
-        del kept
-        survey, kept = _surveyed(rows, options, progress)
+    survey, kept = rows.settle(lambda: _surveyed(rows, options, progress))
 
     features, comma = survey.conclude()
     reasons = {j: why for why, mask in survey.reasons().items() for j in np.flatnonzero(mask)}
@@ -69,7 +66,7 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
         n_rows=survey.rows,
         n_incomplete=sum(int((~b.complete).sum()) for b in batches()) if gaps.any() else 0,
         gaps={names[j]: int(count) for j, count in zip(features, gaps, strict=True) if count},
-        skipped=grid.above + rows.above + rows.below,
+        skipped=rows.skipped,
         notices=survey.notices(labels),
         batches=batches,
         whole=None if held is None else cache(lambda: np.concatenate([b.values for b in held])),

@@ -103,19 +103,22 @@ class Cells:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def take(self, rows: Mask) -> Self:
-        """The rows where `rows` (n,) is true."""
-        if rows.all():
-            return self
+    def take(self, rows: Indices) -> Self:
+        """The rows at these positions."""
+        starts = len(self) * np.arange(len(self.text_columns))
         return replace(
             self,
             values=self.values[rows],
-            text=self.text.filter(np.tile(rows, len(self.text_columns))),
+            text=self.text.gather((starts[:, None] + rows).ravel()),
             kinds=self.kinds[rows],
             lines=self.lines[rows],
             excess=self.excess[rows],
-            originals=None if self.originals is None else self.originals.filter(rows),
+            originals=None if self.originals is None else self.originals[rows],
         )
+
+    def where(self, rows: Mask) -> Self:
+        """The rows where `rows` (n,) is true."""
+        return self if rows.all() else self.take(np.flatnonzero(rows))
 
     def all_kinds(self) -> Kinds:
         """The kind of every cell, (n, w)."""
@@ -140,6 +143,10 @@ class Cells:
     def row(self, index: int) -> list[str]:
         """The text in row `index`."""
         return self.text.gather_every(len(self), index).fill_null("").to_list()
+
+    def joined(self, index: int) -> str:
+        """Row `index` as a line for the user."""
+        return " ".join(filter(None, self.row(index)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,7 @@ def text_grid(path: Path, options: ReadOptions) -> Grid:
     file = TextFile(path, options.encoding)
     found = sniff(_head(file), options)
     layout, dialect = found.layout, found.dialect
+    layout.check()
     return Grid(
         form=lambda: str(dialect) + (f", {file.encoding}" if file.encoding else ""),
         width=layout.width,

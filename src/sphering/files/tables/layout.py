@@ -2,39 +2,45 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, compress
 
 import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.numbers import Floats, Kind, Mask, read_numbers
+from sphering.files.tables.errors import TableError, quoted
+from sphering.files.tables.headers import names_columns
+from sphering.files.tables.numbers import Kind, Mask, read_numbers
 from sphering.files.tables.options import ReadOptions
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|units?|[-%°$€£]|°[CF]|[kcmµnd]?(?:g|m|l|L|s|Hz|V|W|Pa)[²³23]?(?:/\w+)?|min|h"
 )
 
-_OVER_ROW_NAMES = re.compile(r"(?:\w+[ _.])?(?:id|name|label|sample|gene|subject)s?", re.IGNORECASE)
-
 _RULE = re.compile("[-=_+:]+")
-
-_STEP_TOLERANCE = 0.1
-"""Steps count as even within this share of the usual one: wavelengths are often rounded."""
-
-_ORDERED_BY_DESIGN = 10
-"""This many numbers fall in order by chance once in 1.8 million rows (2 / 10!)."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The table's names, the index of its first row of data, and what was passed over."""
+    """The table's names, the index of its first row of data, and what was passed over.
+
+    `doubt` is the text of that row, if it may as well be the header.
+    """
 
     width: int
     header: list[str] | None
     start: int
     above: list[str]
+    doubt: str | None = None
+
+    def check(self) -> None:
+        """Refuse to guess. This waits until the dialect or the sheet has been chosen."""
+        if self.doubt is not None:
+            raise TableError(
+                f"The first row, {quoted(self.doubt)}, may be names or data: it has numbers, but "
+                "is unlike the rows below. Say which with --header or --no-header."
+            )
 
 
 class Sample:
@@ -96,8 +102,10 @@ class Sample:
         if not self.filled[index] == len(self.rows[index]) == self.width - 1 > 0:
             return False
         first = self.values[index + 1 :, 0][self.regular[index + 1 :]]
+        # Row numbers repeat where tables were stacked. Words over numbers are a header even so.
+        may_repeat = self.numeric[-1] and not self.is_number[index].any()
         names = not self.numeric[0] or (
-            (first == np.rint(first)).all() and len(np.unique(first)) == len(first)
+            (first == np.rint(first)).all() and (may_repeat or len(np.unique(first)) == len(first))
         )
         return bool(self.used[0] and self.used[-1] and names)
 
@@ -115,13 +123,15 @@ def find_layout(sample: Sample, options: ReadOptions) -> Layout | None:
     header = _names_above(sample, first)
     if options.header is False:
         return _layout(sample, None, first if header is None else header)
-    if header is None and (options.header or _is_header_of_numbers(sample, first)):
-        header = first
-    if header is None:
-        # Rows with most of their numbers missing belong to the table too.
-        while first and sample.regular[first - 1] and _is_sparse_data(sample, first - 1):
-            first -= 1
-    return _layout(sample, header, first)
+    if header is not None:
+        return _layout(sample, header)
+    if is_header := options.header or _is_header_of_numbers(sample, first):
+        return _layout(sample, first)
+    doubt = None if is_header is False else ", ".join(filter(None, sample.rows[first]))
+    # Rows with most of their numbers missing belong to the table too.
+    while first and sample.regular[first - 1] and _is_sparse_data(sample, first - 1):
+        first -= 1
+    return replace(_layout(sample, None, first), doubt=doubt)
 
 
 def _layout(sample: Sample, header: int | None, first: int = 0) -> Layout:
@@ -206,42 +216,14 @@ def _is_sparse_data(sample: Sample, index: int) -> bool:
     return bool(sample.is_filled[index, sample.numeric].any() and not sample.words[index])
 
 
-def _is_header_of_numbers(sample: Sample, index: int) -> bool:
-    """Whether the first row of numbers names the columns, as wavelengths and years do."""
+def _is_header_of_numbers(sample: Sample, index: int) -> bool | None:
+    """Whether the first row of numbers names the columns; None if that is in doubt."""
     if index + 1 == len(sample.rows):
         return False
     if sample.is_short(index) or not sample.is_filled[index, sample.used.argmax()]:
         return True
     columns = sample.is_number[index] & sample.numeric
-    top = sample.values[index, columns]
-    below = sample.values[index + 1 :, columns][sample.numbers[index + 1 :] > 0]
-    if len(top) < 2 or not len(below):
-        return False
-    with np.errstate(all="ignore"):
-        steps, steps_below = np.diff(top)[None], np.diff(below)
-        if _ordered(steps)[0] and _are_years(top).all() and _are_years(below).mean() < 1 / 4:
-            return True
-        corner = sample.rows[index][sample.used.argmax()]
-        if _ordered(steps)[0] and _OVER_ROW_NAMES.fullmatch(corner):
-            return True  # Hours or doses, which seldom climb evenly.
-        if len(top) == 2:
-            return False  # Any two numbers are an even step apart.
-        if _even(steps)[0] and (steps[0, 0] > 0 or len(top) >= _ORDERED_BY_DESIGN):
-            return bool(2 * _even(steps_below).sum() < len(below))
-        ordered = len(top) >= _ORDERED_BY_DESIGN and _ordered(steps)[0]
-        # A smooth curve can be in order too, but then its neighbours are of the same size.
-        apart = (top > np.fmax.reduce(below, axis=None)) | (top < np.fmin.reduce(below, axis=None))
-        return bool(ordered and apart.all() and not _ordered(steps_below).any())
-
-
-def _are_years(values: Floats) -> Mask:
-    return (values == np.rint(values)) & (values >= 1800) & (values <= 2200)
-
-
-def _ordered(steps: Floats) -> Mask:
-    return np.asarray((steps > 0).all(axis=1) | (steps < 0).all(axis=1))
-
-
-def _even(steps: Floats) -> Mask:
-    usual = steps.mean(axis=1, keepdims=True)
-    return np.asarray((np.abs(steps - usual) < _STEP_TOLERANCE * np.abs(usual)).all(axis=1))
+    rows = index + 1 + np.flatnonzero(sample.numbers[index + 1 :] * sample.regular[index + 1 :])
+    words = np.flatnonzero(sample.is_text[index])[:1]
+    labels = [sample.rows[i][j] for j in words for i in (index, *rows)]
+    return names_columns(sample.values[index, columns], sample.values[rows][:, columns], labels)

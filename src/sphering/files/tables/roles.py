@@ -12,7 +12,7 @@ from sphering.files.tables.options import ReadOptions
 IDENTIFIER = re.compile(
     r"(?:^|[\W_])(?:id|date|timestamp|zip|zipcode|postcode)\W*$|^id[\W_]|(?-i:[a-z]I[dD])$"
     r"|^(?:sample|subject|participant|patient|no\.|nr\.?|#|编号|序号)$"
-    r"|^Unnamed: 0$|^__index_level_\d+__$",
+    r"|^(?:index|level_\d|Unnamed: 0(?:\.\d+)*|__index_level_\d+__|\.\.\.1)$",
     re.IGNORECASE,
 )
 """Names under which whole numbers identify or date a row, and measure nothing."""

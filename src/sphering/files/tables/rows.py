@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from sphering.files.tables.cells import Cells, Grid, Hints
 from sphering.files.tables.errors import TableError
-from sphering.files.tables.numbers import Floats, Kind, Mask
+from sphering.files.tables.numbers import Kind, Mask
+from sphering.files.tables.totals import Tally, is_called_total
 
 _REMARK = re.compile(r"^[#*`]|:(?:\s|$)|\s=\s|^(?:sources?|notes?)\b", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S+\s+\S+\s+\S")
-_TOTAL = re.compile(
-    r"(?:(?:grand |overall )?(?:totals?|mean|average)|totale|sum|summe|gesamt|avg|mittelwert"
-    r"|moyenne|[合总]计|平均值?)(?:\W.*)?",
-    re.IGNORECASE,
-)
 _STATISTIC = re.compile(
     r"(?:st(?:an)?d?(?:ard)?\W*(?:dev|err)[\w.]*|std|variance|min|minimum|maximum|median|count"
     r"|标准差)\W*",
@@ -24,38 +21,48 @@ _STATISTIC = re.compile(
 # These name people, states and countries too, so they count only below another statistic.
 _SHORT_STATISTIC = re.compile(r"(?:s\.?d|s\.?e\.?m?|var|%?cv|%?rsd|max|range|n)\W*", re.IGNORECASE)
 
-_TOTAL_TOLERANCE = 0.01
-"""A total is often rounded, or made from figures that have since been."""
-
-_FEWEST_SUMMED_ROWS = 5
-"""With fewer, a row can be the sum of the others by chance."""
+Result = TypeVar("Result")
 
 _MOST_NOTES = 200
 
 
 class Rows:
-    """Reads a grid's rows of data. The first reading finds where they end, and fills `below`.
-
-    It may show that the first row was the total of the rest. That is then in `above`, and later
-    readings leave it out.
-    """
+    """Reads a grid's rows of data. Call `settle` first, which finds out which those are."""
 
     def __init__(self, grid: Grid, keep_empty_rows: bool) -> None:
         self.grid = grid
         self.keep_empty_rows = keep_empty_rows or grid.typed
-        self.above: list[str] = []
-        self.below: list[str] = []
-        self._start = 0
-        self._end: float | None = np.inf if grid.typed else None
+        # The text of the totals above the end and of the notes from there on, by their lines.
+        self._totals: dict[int, str] = {}
+        self._notes: dict[int, str] = {}
+        self._is_settled = grid.typed
+
+    @property
+    def skipped(self) -> list[str]:
+        """The lines that are not data, in the file's order."""
+        return self.grid.above + [text for _, text in sorted((self._totals | self._notes).items())]
+
+    def settle(self, read: Callable[[], Result]) -> Result:
+        """Return what `read` makes of `blocks`. It starts again if some of them were totals."""
+        while True:
+            known = len(self._totals)
+            result = read()
+            if len(self._totals) == known:
+                self._is_settled = True
+                return result
+            del result
 
     def blocks(self, hints: Callable[[], Hints]) -> Iterator[Cells]:
         """Yield blocks that have at least one row."""
-        blocks = self.grid.blocks(hints)
-        for cells in self._finding_end(blocks) if self._end is None else blocks:
-            wanted = (cells.lines > self._start) & (cells.lines < (self._end or np.inf))
+        totals = list(self._totals)
+        blocks: Iterator[Cells] = (
+            cells.where(~np.isin(cells.lines, totals)) for cells in self.grid.blocks(hints)
+        )
+        for cells in blocks if self._is_settled else self._finding_end(blocks):
+            wanted = cells.lines < min(self._notes, default=np.inf)
             if not self.keep_empty_rows:
                 wanted &= ~cells.empty_rows()
-            cells = cells.take(wanted)
+            cells = cells.where(wanted)
             if (cells.excess > 0).any():
                 raise self._too_long(cells)
             if len(cells):
@@ -63,27 +70,28 @@ class Rows:
 
     def _finding_end(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
         """Pass `blocks` on, holding back any that may end in notes until the next has come."""
-        tally = _Tally(self.grid.width)
+        tally = Tally(self.grid.width)
         held: list[Cells] = []
-        end, top = np.inf, None
+        self._notes, notes, top = {}, {}, None
         for cells in blocks:
             if not len(cells) or (cells.empty_rows().all() and not self.keep_empty_rows):
                 continue
             yield from held
             tally.add(cells)
-            top = top or cells.take(np.arange(len(cells)) < 2)
-            notes = _notes(cells, tally, self.keep_empty_rows)
-            held, end = [], np.inf
-            if notes.any():
-                held, end = [cells], cells.lines[notes.argmax()]
-                self.below = [_joined(cells, row) for row in np.flatnonzero(notes).tolist()]
-            else:
-                self.below = []
-                yield cells
-        self._end = end
+            top = top or cells.take(np.arange(min(2, len(cells))))
+            found = np.flatnonzero(_notes(cells, tally, self.keep_empty_rows)).tolist()
+            notes, held = {cells.lines[row]: cells.joined(row) for row in found}, [cells]
+            if not notes:
+                yield held.pop()
+        self._notes = notes
         yield from held
-        if top and len(top) == 2 and tally.holds_sums(*top.values):
-            self._start, self.above = top.lines[0], [_joined(top, 0)]
+        if self._totals:
+            return  # Each further search would cost a reading.
+        self._totals = {line: text for line, text in tally.subtotals.items() if line not in notes}
+        if top and len(top) == 2:
+            is_named = is_called_total(top, 0) and tally.explains(top, 0, slice(1))
+            if is_named or tally.holds_sums(top, 0):
+                self._totals[top.lines[0]] = top.joined(0)
 
     def _too_long(self, cells: Cells) -> TableError:
         row, width = (cells.excess > 0).argmax(), self.grid.width
@@ -94,62 +102,18 @@ class Rows:
         )
 
 
-class _Tally:
-    """Running sums and counts of each column, against which a row of totals is checked."""
-
-    def __init__(self, width: int) -> None:
-        self.sums, self.numbers, self.words = np.zeros((3, width))
-        self.doubtful = np.zeros(width, bool)
-
-    def add(self, cells: Cells) -> None:
-        with np.errstate(all="ignore"):
-            sums, counts = cells.values.sum(axis=0), np.full(len(self.sums), len(cells))
-            gaps = np.isnan(sums)
-            sums[gaps] = np.nansum(cells.values[:, gaps], axis=0)
-            counts[gaps] -= np.isnan(cells.values[:, gaps]).sum(axis=0)
-            self.sums += sums
-        self.numbers += counts
-        self.words[cells.text_columns] += (cells.kinds == Kind.TEXT).sum(axis=0)
-        self.doubtful[cells.text_columns] |= _may_be_thousands(cells)
-
-    def explains(self, row: Floats, later: Floats) -> bool:
-        """Whether `row` (w,) is the sum or the mean of the rows before `later` (m, w)."""
-        checked = ~np.isnan(row) & ~self.doubtful
-        with np.errstate(all="ignore"):
-            sums = self.sums - np.nansum(later, axis=0)
-            means = sums / (self.numbers - (~np.isnan(later)).sum(axis=0))
-            agrees = np.isclose(row, np.stack([sums, means]), rtol=_TOTAL_TOLERANCE, atol=0)
-        return bool(2 * agrees.any(axis=0)[checked].sum() >= checked.sum())
-
-    def holds_sums(self, row: Floats, neighbour: Floats) -> bool:
-        """Whether `row` (w,) is so plainly the sum of all others that it needs no name."""
-        checked = ~np.isnan(row) & ~self.doubtful
-        with np.errstate(all="ignore"):
-            agrees = np.isclose(row, self.sums - row, rtol=_TOTAL_TOLERANCE, atol=0)
-            # In a series that doubles, as dilutions do, each row is the sum of those before.
-            telling = (np.abs(row) > 3 * np.abs(neighbour)) & (self.numbers > _FEWEST_SUMMED_ROWS)
-        return bool(agrees[checked].all() and telling[checked].sum() > 1)
-
-
-def _may_be_thousands(cells: Cells) -> Mask:
-    """The text columns whose values may yet be multiplied by a thousand."""
-    kinds = cells.kinds
-    points = (kinds == Kind.POINT_OR_THOUSANDS).any(axis=0) & ~(kinds == Kind.POINT).any(axis=0)
-    return np.asarray(points | (kinds == Kind.COMMA_OR_THOUSANDS).any(axis=0))
-
-
-def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
+def _notes(cells: Cells, tally: Tally, keep_empty_rows: bool) -> Mask:
     """The rows (n,) at the end of `cells` that are notes or totals, if the table ends here."""
     filled_rows = np.flatnonzero(~cells.empty_rows())
     tail = filled_rows[-_MOST_NOTES:]
     notes = np.zeros(len(cells), bool)
-    if len(tail) > 1 and tally.holds_sums(cells.values[tail[-1]], cells.values[tail[-2]]):
-        notes[tail[-1]] = True
+    if len(tail) > 1:
+        notes[tail[-1]] = tally.holds_sums(cells.take(tail[-2:]), 1)
     if not tail.size or not (cells.kinds[tail[-1]] == Kind.TEXT).any():
         return notes
     start = tail[-1] if notes.any() else len(cells)
     notes[tail] = True
-    last = cells.take(notes)
+    last = cells.take(tail)
     kinds = last.all_kinds()
     numbers = (kinds >= Kind.PLAIN).sum(axis=1)
     # Notes put words in the number columns, so those are told from the fullest rows.
@@ -165,13 +129,13 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
             break
         words = int(np.count_nonzero(kinds[i, numeric] == Kind.TEXT))
         values = np.count_nonzero(kinds[i, numeric] != Kind.BLANK) - words
-        text = _joined(last, i)
-        is_total = any(map(_TOTAL.fullmatch, last.row(i)))
+        text = last.joined(i)
+        is_total = is_called_total(last, i)
         name = next(filter(None, last.row(i)))
         if values and (is_total or _STATISTIC.fullmatch(name) or _SHORT_STATISTIC.fullmatch(name)):
             # Statistics go together, once a total or a mean among them fits the rows above.
             total = i if is_total else total
-            fits = total is not None and tally.explains(last.values[total], last.values[i:])
+            fits = total is not None and tally.explains(last, total, slice(i, None))
             is_open = not fits or bool(_SHORT_STATISTIC.fullmatch(name))
             start = start if is_open else tail[i]
             continue
@@ -193,7 +157,3 @@ def _notes(cells: Cells, tally: _Tally, keep_empty_rows: bool) -> Mask:
             start = tail[i]
     notes[:start] = False
     return notes
-
-
-def _joined(cells: Cells, row: int) -> str:
-    return " ".join(filter(None, cells.row(row)))

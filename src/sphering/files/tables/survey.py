@@ -40,7 +40,9 @@ class Survey:
         self._symbols = Symbols(grid.width)
         self._origin = np.zeros(grid.width)
         self._range = np.repeat([[np.inf], [-np.inf]], grid.width, axis=1)
-        self._index: int | None = None
+        # R and pandas leave the columns of row names unnamed, whatever those hold.
+        named = np.array([bool(name) for name in grid.header or [""] * grid.width])
+        self._index = np.arange(grid.width) < named.argmax()
 
     def add(self, cells: Cells) -> None:
         """Take in the next block, and settle the columns that it leaves in no doubt."""
@@ -99,9 +101,6 @@ class Survey:
         if not self.rows:
             self._origin = cells.values[0].copy()
             self._counting = np.isin(self._origin, (0, 1))
-            first = int((cells.all_kinds() != Kind.BLANK).any(axis=0).argmax())
-            unnamed = self.grid.header is not None and not self.grid.header[first]
-            self._index = first if unnamed else None
         columns = np.flatnonzero(self._whole & ~self.hints.point & ~self.hints.comma)
         values = cells.values[:, columns]
         self._whole[columns] = ((values == np.rint(values)) | np.isnan(values)).all(axis=0)
@@ -112,20 +111,17 @@ class Survey:
         self._dates[columns[dated]] = _are_dates(values[:, dated])
         self._range[0, columns] = np.fmin(self._range[0, columns], np.fmin.reduce(values))
         self._range[1, columns] = np.fmax(self._range[1, columns], np.fmax.reduce(values))
-        # Repeats are looked for within a block only, so that memory does not grow with the file.
-        if self._index is not None and len(np.unique(cells.values[:, self._index])) < len(cells):
-            self._index = None
 
     def reasons(self) -> dict[str, Mask]:
         """The columns (w,) that are labels, under the first reason that applies to each."""
         numbers, text = self.counts[Kind.PLAIN :].sum(axis=0), self.counts[Kind.TEXT]
-        index = np.arange(self.grid.width) == self._index
         rules = {
             "as asked": self._declared,
             "text": text > numbers,
             "empty": numbers == 0,
             "codes": self._whole & (self.counts[Kind.CODE] > 0),
-            "identifiers": self._whole & (self._identifier | index),
+            "identifiers": self._whole & self._identifier,
+            "row names": self._index,
             "dates": self._whole & self._dates & (numbers >= _FEWEST_NUMBERED_ROWS),
             "row numbers": self._counting & (self.rows >= _FEWEST_NUMBERED_ROWS),
         }

@@ -9,7 +9,7 @@ import polars as pl
 from sphering.files.tables import limits
 from sphering.files.tables.cells import Cells, Grid, Hints
 from sphering.files.tables.errors import TableError, quoted
-from sphering.files.tables.numbers import Kind
+from sphering.files.tables.numbers import Indices, Kind
 from sphering.files.tables.roles import IDENTIFIER, column_names
 from sphering.files.tables.rows import Rows
 
@@ -20,20 +20,7 @@ _CELL_BYTES = 48
 def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
     """Each column of `grid` becomes a row. Its header becomes a column of labels."""
     rows = Rows(grid, keep_empty_rows=False)
-    texts, lines = [], []
-    numbers, words = np.zeros((2, grid.width), np.intp)
-    for cells in rows.blocks(lambda: Hints.none(grid.width)):
-        kinds = cells.all_kinds()
-        numbers += (kinds >= Kind.PLAIN).sum(axis=0)
-        words += (kinds == Kind.TEXT).sum(axis=0)
-        texts.append(_row_after_row(cells))
-        lines += cells.lines.tolist()
-        _check_size(len(lines), grid.width)
-    if not numbers.any():
-        raise TableError("The table has no numbers.")
-    # Row after row of the file is column after column of the turned table.
-    text = pl.concat(texts, rechunk=True)
-
+    text, lines, numbers, words = rows.settle(lambda: _gathered(rows))
     header = grid.header or [""] * grid.width
     is_names = (words > 0) & (numbers <= words // 2)
     # The first column is where names belong, so less is asked of it.
@@ -48,9 +35,9 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
     has_labels = grid.header is not None
 
     def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
-        step = max(1, limits.BLOCK_BYTES // 8 // len(lines))
-        for start in range(0, len(samples), step):
-            chosen = samples[start : start + step]
+        # In even parts, so that a short last one does not part the totals from each other.
+        parts = -(-len(samples) // max(1, limits.BLOCK_BYTES // 8 // len(lines)))
+        for chosen in np.array_split(samples, parts) if parts else []:
             cells = text.gather((grid.width * np.arange(len(lines))[:, None] + chosen).ravel())
             if has_labels:
                 cells = pl.concat([pl.Series([header[j] for j in chosen]), cells])
@@ -68,14 +55,34 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
         width=has_labels + len(lines),
         header=features,
         blocks=blocks,
-        above=grid.above + rows.below + [f"column {quoted(names[j])}" for j in namers[1:]],
-        typed=True,
+        above=rows.skipped + [f"column {quoted(names[j])}" for j in namers[1:]],
+        typed=False,
         narrow=dict.fromkeys(range(len(lines) + 1), min(narrow)) if narrow else {},
         labels=frozenset([0] if has_labels else []),
         place=lambda field, column: (
             f"{grid.place(lines[column - has_labels], field)}, field {field:,}"
         ),
     )
+
+
+def _gathered(rows: Rows) -> tuple[pl.Series, list[int], Indices, Indices]:
+    """All cells, each row's line, and each column's count of numbers and of words.
+
+    Row after row of the file is column after column of the turned table.
+    """
+    width = rows.grid.width
+    texts, lines = [], []
+    numbers, words = np.zeros((2, width), np.intp)
+    for cells in rows.blocks(lambda: Hints.none(width)):
+        kinds = cells.all_kinds()
+        numbers += (kinds >= Kind.PLAIN).sum(axis=0)
+        words += (kinds == Kind.TEXT).sum(axis=0)
+        texts.append(_row_after_row(cells))
+        lines += cells.lines.tolist()
+        _check_size(len(lines), width)
+    if not numbers.any():
+        raise TableError("The table has no numbers.")
+    return pl.concat(texts, rechunk=True), lines, numbers, words
 
 
 def _row_after_row(cells: Cells) -> pl.Series:

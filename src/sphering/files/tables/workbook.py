@@ -13,7 +13,7 @@ import polars as pl
 from sphering.files.tables import limits
 from sphering.files.tables.cells import Cells, Grid, Hints
 from sphering.files.tables.errors import TableError, damaged, listed, quoted
-from sphering.files.tables.layout import Sample, find_layout
+from sphering.files.tables.layout import Layout, Sample, find_layout
 from sphering.files.tables.options import ReadOptions
 
 _SAMPLE_CELLS = 50_000
@@ -44,13 +44,15 @@ def workbook_grid(path: Path, options: ReadOptions) -> Grid:
     if not grids:
         raise TableError(f"No table of numbers was found on {listed([*map(quoted, names)])}.")
     # A cover sheet may have a number or two, but no more than a column of them.
-    tables = [name for name, (_, is_wide) in grids.items() if is_wide] or list(grids)
+    tables = [name for name, (*_, is_wide) in grids.items() if is_wide] or list(grids)
     if len(tables) > 1:
         raise TableError(
             f"Several sheets have tables: {listed([*map(quoted, tables)])}. "
             "Choose one with --sheet."
         )
-    return grids[tables[0]][0]
+    grid, layout, _ = grids[tables[0]]
+    layout.check()
+    return grid
 
 
 def _choose(book: fastexcel.ExcelReader, sheet: str) -> str:
@@ -109,7 +111,7 @@ def _column_number(letters: bytes) -> int:
 
 def _sheet_grid(
     book: fastexcel.ExcelReader, name: str, options: ReadOptions
-) -> tuple[Grid, bool] | None:
+) -> tuple[Grid, Layout, bool] | None:
     """The table on a sheet, if it has one, and whether it has several columns of numbers."""
     sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     if not sheet.width or (sheet.visible != "visible" and options.sheet is None):
@@ -138,7 +140,7 @@ def _sheet_grid(
         decimal=options.decimal,
         place=lambda row, column: f"row {row:,}",
     )
-    return grid, bool(sample.numeric.sum() > 1)
+    return grid, layout, bool(sample.numeric.sum() > 1)
 
 
 def _exact_text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
