@@ -5,6 +5,7 @@ small residual. That test misleads over a large range of variances, so a run acc
 near its largest; the next run works in what is orthogonal to them.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,6 +42,10 @@ _TIE = 100
 # Normalising a block whose squared sizes are within this ratio magnifies its overlap with the
 # basis, which is rounding, at most 30 times.
 _EVEN_BLOCK = 1e-3
+
+# A test of the residuals can cost more than a pass, so it waits until they could have fallen. At
+# the end they fall at a pace that would give 10 to 50 digits over the whole run, as measured.
+_DIGITS_IN_A_RUN = 24
 
 # A smaller basis is not worth sharing among threads.
 _SHARED_CELLS = 2**19
@@ -151,7 +156,7 @@ def _run(
     store = np.empty((len(locked) + capacity, matrix.size))
     store[: len(locked)] = locked
     basis, projected = store[len(locked) :], np.zeros((capacity, capacity))
-    size = steps = recent = 0
+    size = steps = recent = next_test = 0
     while matrix.passes < limit:
         start, size, steps = size, size + len(block), steps + 1
         basis[start:size] = block
@@ -164,8 +169,7 @@ def _run(
         projected[start:size, :size] = overlap[:, len(locked) :]
         projected[start:size, recent:size] += near
         squares, is_full = image @ image.T, min(room, size + width) > capacity
-        # Narrow blocks mean cheap passes, which a test after each would outweigh.
-        if is_full or size == room or not steps % max(1, WIDTH // width):
+        if is_full or size == room or steps >= next_test:
             values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
             if values[0] <= 100 * floor and (steps > 2 or size == room):
                 return values[:0], basis[:0]
@@ -178,9 +182,14 @@ def _run(
             # If the basis holds no more than was wanted, a larger block may yet find more.
             if size == room or (steps > 1 and wanted < size and (residuals <= bounds).all()):
                 return values[:wanted], mixes[:wanted] @ basis[:size]
-        least, most = np.linalg.eigvalsh(squares)[[0, -1]]
-        clear = least > max(_EVEN_BLOCK * most, np.vdot(overlap, overlap))
-        block = extend_basis(image[: room - size], known[:0] if clear else known, matrix.random)
+            digits = math.log10((residuals / bounds).max(initial=1))
+            next_test = steps + 1 + int(steps * digits / _DIGITS_IN_A_RUN)
+        sizes, turn = np.linalg.eigh(squares)
+        is_clear = sizes[0] > max(_EVEN_BLOCK * sizes[-1], np.vdot(overlap, overlap))
+        if is_clear and size + len(image) <= room:
+            block = (turn / np.sqrt(sizes)).T @ image
+        else:
+            block = extend_basis(image[: room - size], known, matrix.random)
         recent = start
         if is_full:
             kept = (count + capacity) // 2 - width
@@ -195,10 +204,11 @@ def _run(
 
 def _take_out(basis: Array, block: Array) -> Array:
     """Subtract from `block` its projection on the orthonormal `basis`; return the overlap."""
-    length = basis.shape[1]
-    parts = threads.spans(
-        length, -(-length // threads.allowed()) if basis.size > _SHARED_CELLS else length
-    )
+    if basis.size <= _SHARED_CELLS:
+        overlap = block @ basis.T
+        block -= overlap @ basis
+        return overlap
+    parts = threads.spans(basis.shape[1], -(-basis.shape[1] // threads.allowed()))
     overlap = sum(
         threads.share(lambda run: sum(block[:, at] @ basis[:, at].T for at in run), parts)
     )
