@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sphering
-from sphering.sources import frames, outputs, rows
+from sphering.sources import frames, outputs, rows, sharing
 from sphering.sources.sparse import rows as sparse
 from sphering.sources.tensors import devices
 from sphering.sources.tensors import rows as device_rows
@@ -55,6 +55,7 @@ def route(request, tmp_path, monkeypatch):
     if blocked:
         # Send small data down the path of large data: several blocks, threads, float32 products.
         monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
+        monkeypatch.setattr(sharing, "BRIEF_CELLS", 0)
         monkeypatch.setattr(rows, "BLOCK_BYTES", 2**14)
         monkeypatch.setattr(frames, "SLAB_BYTES", 2**12)
         monkeypatch.setattr(outputs, "STORED_BYTES", 1)

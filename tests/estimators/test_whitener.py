@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -31,6 +33,34 @@ def test_the_defining_formulas():
     for method, matrix in expected.items():
         assert_allclose(sphering.Whitener(method).fit(X).whitening_, matrix, atol=1e-9)
     assert not np.triu(sphering.Whitener("cholesky").fit(X).whitening_, 1).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cholesky_finds_its_spectrum_only_when_asked(dtype, monkeypatch, tmp_path):
+    data = np.insert(correlated(1500, 250) * np.logspace(0, 6, 250), 3, 7, axis=1).astype(dtype)
+    with monkeypatch.context() as patch:
+        patch.delattr(np.linalg, "eigh")
+        whitener = sphering.Whitener("cholesky").fit(data)
+        scores = whitener.transform(data)
+        whitener = pickle.loads(pickle.dumps(whitener))
+    assert_white(scores, 250)
+    assert_restored(whitener.inverse_transform(scores), data)
+    direct = sphering.Whitener("cholesky", svd_solver="full").fit(data)
+    spreads = direct.model_.map.spread
+    assert_allclose(whitener.whitening_ * spreads, direct.whitening_ * spreads, atol=1e-5)
+    whitener.save(tmp_path / "model.npz")
+    for fitted in (whitener, sphering.load(tmp_path / "model.npz")):
+        assert fitted.rank_ == 250
+        assert_allclose(fitted.explained_variance_, direct.explained_variance_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("direction", ["transform", "inverse_transform"])
+def test_a_second_map_of_the_same_file_can_be_written_to(direction, tmp_path):
+    data, path = correlated(1500, 300), tmp_path / "rows.npy"
+    np.save(path, data)
+    run = getattr(sphering.Whitener().fit(data), direction)
+    run(np.load(path, mmap_mode="r"), out=np.load(path, mmap_mode="r+"))
+    assert_allclose(np.load(path), run(data), atol=1e-11)
 
 
 def test_a_large_cholesky_skips_only_zeros():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from zarr.storage import MemoryStore, WrapperStore
 
 import sphering
-from sphering.sources import outputs, rows
+from sphering.sources import outputs, rows, sharing
 from sphering.sources.stored import boxes
 from tests.data import correlated
 
@@ -20,6 +20,7 @@ from tests.data import correlated
 def small_slabs(monkeypatch):
     monkeypatch.setattr(outputs, "STORED_BYTES", 2**12)
     monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
+    monkeypatch.setattr(sharing, "BRIEF_CELLS", 0)
 
 
 @pytest.fixture(params=["hdf5", "zarr"])

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import sphering
 from sphering import PCA, Batches, BlockWhitener, ConvWhitener, Whitener
-from sphering.sources import as_source, rows
+from sphering.sources import as_source, rows, sharing
 from sphering.sources.tensors import devices
 from sphering.sources.tensors import rows as device_rows
 from sphering.sources.tensors.devices import device_of
@@ -36,6 +36,7 @@ LIBRARIES = {
 def pretend_gpu(monkeypatch, tensor):
     monkeypatch.setattr(device_of(tensor), "is_host", False)
     monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
+    monkeypatch.setattr(sharing, "BRIEF_CELLS", 0)
     monkeypatch.setattr(device_rows, "BLOCK_BYTES", 2**16)
 
 

@@ -38,7 +38,7 @@ def write_report(path: Path, title: str, table: Table, model: Model, color_by: A
     if model.layout.names is None:
         units = model.spectrum.units
         named = units._replace(layout=units.layout._replace(names=tuple(table.features)))
-        model = replace(model, spectrum=model.spectrum._replace(units=named))
+        model = replace(model, found=model.spectrum._replace(units=named))
     report(model, all_rows(table), path, color_by=color_by, row_names=_names(table), title=title)
 
 

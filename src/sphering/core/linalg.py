@@ -17,6 +17,10 @@ _PARTIAL_SHARE = 0.1
 # either was used. Under this size, that is more than they save.
 _THREADED_SIZE = 1200
 
+# SciPy inverts a triangle with an eighth of NumPy's arithmetic. Under this size, that saves less
+# than a millisecond, and is not worth the import.
+_LARGE_TRIANGLE = 200
+
 # Directions this much more accurate than promised can anchor a repair: their error enters the
 # repaired variances cubed, and must stay under float64's rounding noise.
 _ANCHOR_MARGIN = 16
@@ -48,6 +52,33 @@ def eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
 def upper_triangle(matrix: Array) -> Array:
     """Return the R of `matrix` = QR."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def sure_cholesky(matrix: Array, floor: float) -> Array | None:
+    """Return L with L Lᵀ = `matrix`, if each eigenvalue of its correlation is over `floor`.
+
+    That is so just if the factor still exists with that share taken off the diagonal, which takes
+    a tenth as long to find out as the eigenvalues do.
+    """
+    lowered = matrix.copy()
+    lowered.flat[:: len(matrix) + 1] *= 1 - floor
+    try:
+        # Transposed, a symmetric matrix is in LAPACK's order already.
+        np.linalg.cholesky(lowered.T)
+        return np.linalg.cholesky(matrix.T)
+    except np.linalg.LinAlgError:
+        return None
+
+
+def invert_lower(lower: Array) -> Array:
+    """Return the inverse of a lower triangle, or of each in a stack."""
+    if lower.ndim > 2 or len(lower) < _LARGE_TRIANGLE:
+        # LU of an upper triangle swaps no rows, so this is plain back substitution.
+        return np.linalg.inv(lower.mT).mT
+    from scipy.linalg.lapack import dtrtri
+
+    with threads.reserved(1):
+        return np.asarray(dtrtri(lower.T)[0].T)
 
 
 def jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:

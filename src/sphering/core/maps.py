@@ -135,7 +135,8 @@ class DenseMap(Map):
     def bias(self) -> Array | None:
         # A mean left in the rows magnifies rounding just as the map's own cancellation does.
         growth = self.amplification * (1 + np.abs(self.centre / self.spread).max())
-        if self.n_outputs == len(self.centre) or growth > _SINGLE_AMPLIFICATION:
+        is_single = self.centre.dtype == SINGLE
+        if growth > (_SINGLE_AMPLIFICATION if is_single else REFINED_AMPLIFICATION):
             return None
         return self.whitening @ self.centre + self.whitening @ self.remainder
 

@@ -1,5 +1,6 @@
 """The variances and axes that a solver found, with their order, signs and rank fixed."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,9 @@ from sphering.core.precision import SINGLE_TOLERANCE, Array
 from sphering.core.units import Units
 
 _BLOCK_CELLS = 2**17
+
+# Fixing the signs of fewer entries than this does not pay for a thread.
+_THREAD_CELLS = 2**21
 
 # Float32 products move an axis's entries by up to this share of the largest, divided by the
 # relative gap to the nearest variance. Measured: mirrored data showed up to 4.6e-6.
@@ -211,7 +215,8 @@ def fix_signs(axes: Array, tolerance: Array | float) -> None:
             for part in parts:
                 fix_signs(axes[part], each[part])
 
-        threads.share(fix, threads.spans(len(axes), max(1, _BLOCK_CELLS // axes.shape[1])))
+        parts = threads.spans(len(axes), max(1, _BLOCK_CELLS // axes.shape[1]))
+        threads.share(fix, parts, math.ceil(axes.size / _THREAD_CELLS))
         return
     sizes = np.abs(axes)
     first = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - tolerance)).argmax(axis=1)

@@ -15,13 +15,15 @@ Each formula also takes a stack of spectra.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sphering.core.linalg import upper_triangle
+from sphering.core.linalg import invert_lower, upper_triangle
 from sphering.core.maps import DenseMap, LowRankMap, Map
 from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
+from sphering.core.units import Units
 
 METHODS = ("pca", "zca", "pca-cor", "zca-cor", "cholesky")
 
@@ -47,8 +49,26 @@ def cholesky(axes: Array, gains: Array) -> tuple[Array, Array]:
     """Return W = L⁻¹ and L, by QR of a factor of S: forming S would square its condition."""
     upper = upper_triangle(axes / gains[..., None])
     upper *= np.sign(np.linalg.diagonal(upper))[..., None]
-    # LU of an upper triangle swaps no rows, so this is plain back substitution.
-    return np.linalg.inv(upper).mT, upper.mT
+    return invert_lower(upper.mT), upper.mT
+
+
+class Cholesky(NamedTuple):
+    """L over the live columns, where S is far enough from singular to be factored as it is."""
+
+    lower: Array
+    units: Units
+
+    def map(self) -> Map:
+        """Return what `build_map` would make of the spectrum, with no ridge and a power of 1."""
+        lower, units = self
+        if not units.live.all():
+            lower = np.diag(units.spread)
+            lower[np.ix_(units.live, units.live)] = self.lower
+        whitening = invert_lower(lower)
+        scaled = whitening * units.spread
+        amplification = float(np.vecdot(scaled, scaled).max()) ** 0.5
+        common = (units.centre, units.remainder, units.spread, amplification, True)
+        return DenseMap(*common, whitening, lower)
 
 
 def build_map(

@@ -36,7 +36,7 @@ def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
     source = as_source(data, sample_weight, settings.sample_axis).counted()
     if source.n_rows == 0 and source.rereadable:
         raise no_rows(source.layout)
-    request = settings.request()
+    request = settings.request(triangular=settings.is_triangular)
     request.check(source.n_rows, source.layout.width)
     imputer = None
     with progress.Work("Fitting"):
@@ -45,7 +45,7 @@ def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
         if settings.missing != "error":
             source = mended(source, imputer)
         try:
-            (spectrum, _, moments), plan = _solve(source, request, settings.svd_solver)
+            (found, _, moments), plan = _solve(source, request, settings.svd_solver)
         except TooFewRowsError as error:
             if settings.missing != "drop":
                 raise
@@ -56,11 +56,12 @@ def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
     if imputer is not None:
         plan = plan._replace(passes=plan.passes + passes)
     shrinkage = 0.0
-    if settings.shrinkage:
-        spectrum, shrinkage = shrink(spectrum, settings.shrinkage)
-    kept = spectrum.leading(_count(settings, request, spectrum))
+    if isinstance(found, Spectrum):
+        if settings.shrinkage:
+            found, shrinkage = shrink(found, settings.shrinkage)
+        found = found.leading(_count(settings, request, found))
     return Model(
-        settings, kept, plan, shrinkage, moments, isinstance(source, Summary), None, imputer
+        settings, found, plan, shrinkage, moments, isinstance(source, Summary), None, imputer
     )
 
 

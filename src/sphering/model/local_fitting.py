@@ -148,7 +148,8 @@ def _of_rows(settings: Settings, rows: Source, name: str) -> Model:
     """Fit tiles or patches as plain rows, with every axis however few the rows are."""
     width = rows.layout.width
     request = settings.request()._replace(complete=True, factored=False)
-    spectrum, passes, moments = covariance.solve(rows, request)
+    solution = covariance.solve(rows, request)
+    spectrum, passes, moments = solution.spectrum, solution.passes, solution.moments
     shrinkage = 0.0
     if settings.shrinkage:
         spectrum, shrinkage = shrink(spectrum, settings.shrinkage)

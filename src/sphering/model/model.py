@@ -14,7 +14,7 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Transform
 from sphering.core.precision import Array, DType, output_type
 from sphering.core.spectrum import Spectrum
-from sphering.core.whitening import build_map
+from sphering.core.whitening import Cholesky, build_map
 from sphering.model.fitted import Fitted, Sized
 from sphering.model.planner import Plan
 from sphering.model.settings import Settings
@@ -22,10 +22,9 @@ from sphering.solvers import covariance
 from sphering.sources import as_source, zero_column
 from sphering.sources.base import Source
 from sphering.sources.gaps import mended
+from sphering.sources.rows import is_small
+from sphering.sources.sharing import between_passes
 from sphering.sources.summary import Summary
-
-# Up to this many cells, rows are one block, which no source would share among threads.
-_FEW_CELLS = 2**16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,8 +33,8 @@ class Model(Fitted):
 
     Attributes
     ----------
-    spectrum : Spectrum
-        The components kept, after any shrinkage.
+    found : Spectrum or Cholesky
+        The components kept, after any shrinkage; or a factor, if the map needs no more.
     shrinkage : float
         The amount that was applied.
     moments : Moments or None
@@ -49,7 +48,7 @@ class Model(Fitted):
     """
 
     settings: Settings
-    spectrum: Spectrum
+    found: Spectrum | Cholesky
     plan: Plan
     shrinkage: float = 0.0
     moments: Moments | None = None
@@ -60,28 +59,40 @@ class Model(Fitted):
     @property
     def layout(self) -> Layout:
         """The fitted columns."""
-        return self.spectrum.units.layout
+        return self.found.units.layout
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        """The components kept. After a fit that found only a factor, the first use finds them."""
+        return self.found if isinstance(self.found, Spectrum) else self._decomposed()
 
     @cached_property
     def map(self) -> Map:
         """Both directions."""
         if self.stored_map is not None:
             return self.stored_map
-        settings, spectrum = self.settings, self.spectrum
-        ridge = settings.epsilon + settings.relative_epsilon * spectrum.variances.max(initial=0)
-        return build_map(
-            spectrum,
-            settings.form,
-            power=settings.exponent,
-            ridge=float(ridge),
-            keep_rest=settings.n_components is None,
-        )
+        settings, found = self.settings, self.found
+        with between_passes(found.units.rows, self.layout.width):
+            if isinstance(found, Cholesky):
+                return found.map()
+            ridge = settings.epsilon + settings.relative_epsilon * found.variances.max(initial=0)
+            return build_map(
+                found,
+                settings.form,
+                power=settings.exponent,
+                ridge=float(ridge),
+                keep_rest=settings.n_components is None,
+            )
 
     @cached_property
     def complete(self) -> Spectrum:
         """The spectrum with the dropped axes too, if the moments can give them; else as it is."""
         if self.moments is None or self.shrinkage or not self.spectrum.residual:
             return self.spectrum
+        return self._decomposed()
+
+    def _decomposed(self) -> Spectrum:
+        assert self.moments is not None
         request = self.settings._replace(n_components=None).request()
         return covariance.solve(Summary(self.moments), request).spectrum
 
@@ -111,7 +122,7 @@ class Model(Fitted):
     def transform(self, X: Any, out: Any = None) -> Any:
         """Return the scores of the rows of X."""
         # A server passes a row at a time, and opening a source would take longer than the product.
-        if type(X) is np.ndarray and out is None and 0 < X.size <= _FEW_CELLS:
+        if type(X) is np.ndarray and out is None and X.size and is_small(X.size):
             operation = self._ready.get((X.dtype, X.shape[1:])) or self._make_ready(X)
             if operation is not None and (scores := operation.attempt(X)) is not None:
                 return scores

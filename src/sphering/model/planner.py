@@ -81,6 +81,9 @@ def routes(source: Source, request: Request, solver: str) -> list[Route]:
                 Route(seconds, plan._replace(reason=f"{solver!r} cannot serve: {plan.reason}"))
                 for seconds, plan in chosen
             ]
+    # Asking for the free memory takes as long as a small fit, and only Lanczos needs a reserve.
+    if chosen[0].plan.solver != "arpack" and memory.fits(chosen[0].plan.memory):
+        return chosen
     fitting = [route for route in chosen if memory.fits(route.plan.memory)]
     if not fitting:
         least = min((route.plan for route in chosen), key=lambda plan: plan.memory)

@@ -47,6 +47,12 @@ class Settings(NamedTuple):
         """The power of the gains: 1 whitens, and 0 only rotates."""
         return float(self.power if self.method else self.whiten)
 
+    @property
+    def is_triangular(self) -> bool:
+        """Whether the map is the inverse of the covariance's own Cholesky factor."""
+        changed = self.epsilon or self.relative_epsilon or self.shrinkage or self.power != 1
+        return self.method == "cholesky" and not changed
+
     def check(self) -> None:
         """Refuse an impossible argument, and say what it takes."""
         for name, value, default in zip(self._fields, self, _DEFAULTS, strict=True):
@@ -58,7 +64,7 @@ class Settings(NamedTuple):
                 f"{self.n_components!r}. Leave it out, or pass method='pca'."
             )
 
-    def request(self) -> Request:
+    def request(self, *, triangular: bool = False) -> Request:
         """Return what these settings ask of a solver."""
         form, wanted = self.form, self.n_components
         standardise = form.endswith("-cor")
@@ -78,6 +84,8 @@ class Settings(NamedTuple):
             None if isinstance(self.iterated_power, str) else self.iterated_power,
             self.n_oversamples,
             self.random_state,
+            None,
+            triangular,
         )
 
 

@@ -10,13 +10,16 @@ from functools import partial
 import numpy as np
 
 from sphering.core.factor import from_factor
-from sphering.core.linalg import repair
+from sphering.core.linalg import repair, sure_cholesky
 from sphering.core.moments import Moments
 from sphering.core.precision import ROUNDOFF, Array, blur
 from sphering.core.spectrum import Spectrum, assemble
 from sphering.core.units import Units
+from sphering.core.whitening import Cholesky
 from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
+from sphering.sources.rows import Rows
+from sphering.sources.sharing import between_passes
 
 # Float64 products stay under this, even with a mild mean left in. Summing again would gain little.
 _FINE_ROUNDOFF = 64 * ROUNDOFF
@@ -40,11 +43,13 @@ class _Coarse(Exception):
 def solve(source: Source, request: Request) -> Solution:
     """Make one pass, in float32 if the rows are, and up to two more if that is not enough."""
     moments = source.moments(precise=source.has_extreme_weights())
-    try:
-        return _decompose(source, moments, request, 1)
-    except _Coarse:
-        del moments
-    return _decompose(source, source.moments(precise=True), request, 2)
+    # Other sources run code that is not ours, which may want BLAS's threads.
+    with between_passes(moments.rows * isinstance(source, Rows), source.layout.width):
+        try:
+            return _decompose(source, moments, request, 1)
+        except _Coarse:
+            del moments
+        return _decompose(source, source.moments(precise=True), request, 2)
 
 
 def _decompose(source: Source, moments: Moments, request: Request, passes: int) -> Solution:
@@ -61,8 +66,17 @@ def _decompose(source: Source, moments: Moments, request: Request, passes: int) 
     if units.rows * matrix.size < _SMALL_JOB and not coarse:
         tolerance *= _SMALL_JOB_TOLERANCE / 1e-6
     sizes = np.sqrt(matrix.diagonal())
-    # The least variance is no more than the least column's, so such units cannot pass.
-    if count < len(matrix) or blur(0, 0, sizes.max() ** 2) < tolerance * sizes.min() ** 2:
+    # The least variance is no more than the least column's, so such units need a factor.
+    mixed = count == len(matrix) and blur(0, 0, sizes.max() ** 2) > tolerance * sizes.min() ** 2
+    if mixed or request.triangular:
+        # No eigenvalue of the correlation is over its trace.
+        floor = blur(moments.roundoff, 1, len(matrix)) / tolerance
+        floor += (units.noise[units.live] / sizes).max() ** 2
+        if (lower := sure_cholesky(matrix, floor)) is not None:
+            if request.triangular:
+                return Solution(Cholesky(lower, units), passes, moments)
+            return Solution(from_factor(lower.T, units, tolerance, count, count), passes, moments)
+    if not mixed:
         spectrum = _plain(source, matrix, units, request, moments.roundoff, tolerance, can_redo)
         if spectrum is not None:
             return Solution(spectrum, passes, moments)

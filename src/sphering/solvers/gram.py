@@ -10,6 +10,7 @@ from sphering.solvers.request import Request, Solution
 from sphering.sources.base import Source
 from sphering.sources.columns import Columns, columns_of
 from sphering.sources.rows import Rows
+from sphering.sources.sharing import between_passes
 
 # A Gram matrix adds up the columns, so small ones drown. With spreads further apart than this,
 # what looks null or doubtful may be real variance in small columns.
@@ -40,7 +41,8 @@ def solve(source: Source, request: Request) -> Solution:
     tried = not mixed and _suits_single(columns, request)
     if tried and (spectrum := _by_single(columns, count)):
         return Solution(spectrum, 3)
-    values, left, residual, dropped, passes = _left_axes(columns, request)
+    with between_passes(units.rows, width):
+        values, left, residual, dropped, passes = _left_axes(columns, request)
     passes += 2 * tried
     # A variance that the repair could not get right, unless it is null, needs the slow route.
     blurred = blur(0, 0, values[0] ** 0.5) > units.layout.grain.tolerance * np.sqrt(values)

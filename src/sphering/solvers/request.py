@@ -8,7 +8,7 @@ from sphering.core.moments import Moments
 from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
 from sphering.core.units import TooFewRowsError, Units, measure
-from sphering.core.whitening import ALWAYS_DENSE
+from sphering.core.whitening import ALWAYS_DENSE, Cholesky
 
 
 class Request(NamedTuple):
@@ -26,6 +26,8 @@ class Request(NamedTuple):
         For the iterative solvers. With `tol` None they stop at the promised accuracy.
     most_passes : int or None
         When Lanczos should give up, because another solver would by then have been quicker.
+    triangular : bool
+        Whether the Cholesky factor will do instead, if the moments can give the spectrum later.
     """
 
     center: bool = True
@@ -40,6 +42,7 @@ class Request(NamedTuple):
     n_oversamples: int = 10
     random_state: Any = None
     most_passes: int | None = None
+    triangular: bool = False
 
     def units(self, moments: Moments) -> Units:
         """Measure the columns, and refuse more axes than the rows can give."""
@@ -76,11 +79,17 @@ class Request(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """A spectrum, how many passes it took, and the rows' moments if the solver summed them."""
+    """What a solver found, how many passes that took, and the rows' moments if it summed them."""
 
-    spectrum: Spectrum
+    found: Spectrum | Cholesky
     passes: int
     moments: Moments | None = None
+
+    @property
+    def spectrum(self) -> Spectrum:
+        """What was found for a request that is not `triangular`."""
+        assert isinstance(self.found, Spectrum)
+        return self.found
 
 
 def count_for(fraction: float, variances: Array, total: float) -> int:

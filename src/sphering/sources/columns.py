@@ -1,5 +1,6 @@
 """Wide data, read a block of columns at a time."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import reduce
 from operator import iadd
@@ -11,7 +12,8 @@ from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.units import Units
 from sphering.sources.base import Partitioned
-from sphering.sources.rows import ALL, BLOCK_BYTES, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
+from sphering.sources.rows import ALL, BLOCK_BYTES, SLAB_BYTES, Rows
+from sphering.sources.sharing import has_own_sums, is_brief
 
 Result = TypeVar("Result")
 
@@ -43,7 +45,16 @@ class Columns:
 
     def gram(self, dtype: DType = DOUBLE) -> Array:
         """Return Y Yᵀ, from products in `dtype`."""
-        return self._deflate(self._deflate(self._raw_gram(dtype)).T) / self.units.divisor
+        gram = self._raw_gram(dtype)
+        if self._mirror is None:
+            return gram / self.units.divisor
+        # Reflecting both sides of G subtracts m pᵀ + p mᵀ from it.
+        mirror, length = self._mirror, self._mirror[-1]
+        pull = gram @ mirror / length
+        pair = np.array([mirror, pull - mirror * (mirror @ pull / (2 * length))])[:, :-1]
+        deflated = pair.T @ pair[::-1].copy()
+        np.subtract(gram[:-1, :-1], deflated, out=deflated)
+        return np.divide(deflated, self.units.divisor, out=deflated)
 
     def combine(self, left: Array, out: Array) -> None:
         """Write `left` @ Y to `out`."""
@@ -56,24 +67,18 @@ class Columns:
         return np.hstack([cross, total[:, self.units.rows :]])
 
     def _raw_gram(self, dtype: DType) -> Array:
-        rows = self.units.rows
-
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
-            total, product = np.zeros((rows, rows)), np.empty((rows, rows), dtype)
-            for _, block in blocks:
-                total += np.dot(block, block.T, out=product)
-            return total
+            products = (np.dot(block, block.T) for _, block in blocks)
+            return reduce(iadd, products, next(products).astype(DOUBLE, copy=False))
 
-        # Each block adds an n × n matrix to the total, which takes as long as 150 columns do.
-        step = max(rows, 2 * SLAB_BYTES // (rows * dtype.itemsize))
-        return reduce(iadd, self._sweep(work, step, dtype, 1 if rows > OWN_SUMS_WIDTH else None))
+        return reduce(iadd, self._sweep(work, dtype, self.units.rows))
 
     def _raw_combine(self, inflated: Array, out: Array) -> None:
         def work(blocks: Iterator[tuple[slice, Array]]) -> None:
             for place, block in blocks:
                 np.matmul(inflated, block, out=out[:, place])
 
-        self._sweep(work, self._step(), DOUBLE, any_order=True)
+        self._sweep(work, DOUBLE, len(inflated), any_order=True)
 
     def _raw_products(self, inflated: Array) -> Array:
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
@@ -83,26 +88,30 @@ class Columns:
                 total += np.hstack([mixed @ block.T, mixed @ mixed.T])
             return total
 
-        return reduce(iadd, self._sweep(work, self._step(), DOUBLE))
-
-    def _step(self) -> int:
-        return max(BLOCK_BYTES // (8 * self.units.rows), 512)
+        return reduce(iadd, self._sweep(work, DOUBLE, len(inflated)))
 
     def _sweep(
         self,
         work: Callable[[Iterator[tuple[slice, Array]]], Result],
-        step: int,
         dtype: DType,
-        most: int | None = None,
+        depth: int,
         any_order: bool = False,
     ) -> list[Result]:
+        """Share out blocks of columns, each of which `work` multiplies by `depth` rows."""
+
         def blocks(bands: Iterator[slice]) -> Iterator[tuple[slice, Array]]:
-            buffer = np.empty(self.units.rows * min(step, width), dtype)
+            buffer = np.empty(rows * min(step, width), dtype)
             for band in bands:
                 for place, values in self.source.column_blocks(band, step):
                     yield place, self._raw(place, values, dtype, buffer)
 
-        width, band = len(self._factors), self.source.band
+        rows, width, band = self.units.rows, len(self._factors), self.source.band
+        # A block also reads or writes a `depth` × n matrix, as slowly as it does 150 columns.
+        line = rows * dtype.itemsize
+        step = max(512, BLOCK_BYTES // line, depth, min(8 * depth, 2 * SLAB_BYTES // line))
+        step = math.ceil(width / max(1, round(width / step)))
+        is_deep = 2 * depth > rows and not has_own_sums(rows, width)
+        most = 1 if is_deep or is_brief(rows, width) else None
         bands = threads.spans(width, band) if band else threads.even_spans(width, step)
         return progress.share(lambda run: work(blocks(run)), bands, most, any_order=any_order)
 
@@ -130,7 +139,9 @@ class Columns:
         """Return L with L @ raw columns = `left` @ Y."""
         if self._mirror is not None:
             along = left @ self._mirror[:-1] / self._mirror[-1]
-            left = np.hstack([left, np.zeros((len(left), 1))]) - np.outer(along, self._mirror)
+            inflated = np.multiply.outer(self._mirror, -along).T  # Laid out as `left` is.
+            inflated[:, :-1] += left
+            return np.divide(inflated, np.sqrt(self.units.divisor), out=inflated)
         return left / np.sqrt(self.units.divisor)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sphering.core.operations import combine
-from sphering.core.precision import DOUBLE, SINGLE, Array
+from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.sources.base import Triangle
 
 # Under this sum of squares, float32 products may have underflowed (they do at 2⁻¹²⁶).
@@ -69,6 +69,18 @@ def _times(left: Array, right: Array, out: Array | None = None) -> Array:
     """Multiply. `dot` always lets other threads run, but copies a block that has gaps."""
     whole = left.flags.forc and right.flags.forc
     return np.dot(left, right, out=out) if whole else np.matmul(left, right, out=out)
+
+
+def near_mean(sample: Array, dtype: DType, reach: float) -> Array:
+    """Estimate the mean, exactly for a constant column; zeros if it is within `reach` spreads."""
+    first = sample[0].astype(DOUBLE)
+    moved = np.subtract(sample, first, dtype=DOUBLE)
+    offset = moved.sum(axis=0) / len(moved)
+    variances = np.einsum("ij,ij->j", moved, moved) / len(moved) - offset**2
+    mean = first + offset
+    if (np.abs(mean) <= reach * np.sqrt(variances / 2)).all() and variances.max() < np.inf:
+        return np.zeros(len(mean), dtype)
+    return mean.astype(dtype)
 
 
 def rounding_bias(sample: Array) -> float:

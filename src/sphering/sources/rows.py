@@ -14,7 +14,7 @@ from sphering.core.moments import Moments
 from sphering.core.operations import Operation, combine
 from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array, DType
 from sphering.core.units import Units
-from sphering.sources import kernels
+from sphering.sources import kernels, sharing
 from sphering.sources.base import Source, Triangle
 from sphering.sources.checks import check_finite, no_rows
 from sphering.sources.kernels import Block
@@ -42,15 +42,17 @@ _SMALL_CELLS = 2**16
 # A sum of this many products of numbers up to 128 is at most 2²⁴, and so exact in float32.
 _EXACT_ROWS = 1024
 
-# Past this width each thread's own d × d sums take too much memory, and BLAS scales well alone.
-OWN_SUMS_WIDTH = 1536
-
 # A mean within this many spreads costs products about one digit if it is left in the rows, which
 # saves copying them. Float64 moments can spare that digit, and so can products with a few vectors.
 _MILD_MEAN = 5.5
 
 # Each try at the mean gains 15 digits on the last, and float64 has 150 to lose.
 _MOST_SHIFTS = 10
+
+
+def is_small(cells: int) -> bool:
+    """Tell whether this many cells are best taken as one block."""
+    return cells <= _SMALL_CELLS
 
 
 class Rows(Source):
@@ -102,6 +104,7 @@ class Rows(Source):
         def run(slabs: Iterator[slice]) -> Result:
             return work(block for slab in slabs for block in self.blocks(slab, size))
 
+        most = 1 if sharing.is_brief(self.n_rows, self.layout.width) else most
         return progress.share(run, self.slabs(size), most)
 
     def refuse_bad_cell(self, *, gaps: bool = False) -> None:
@@ -115,16 +118,17 @@ class Rows(Source):
         if not self.n_rows:
             raise no_rows(self.layout)
         dtype = self.layout.dtype
-        if self.n_rows * self.layout.width <= _SMALL_CELLS:
+        if is_small(self.n_rows * self.layout.width):
             moments = self._moments_at_once(diagonal)
         elif dtype.itemsize == 1 and self.weights is None:
             return self._moments_of_bytes(diagonal)
         else:
             single = not precise and dtype.kind == "f" and dtype.itemsize <= 4
-            bias = kernels.rounding_bias(self._sample()) if single and not diagonal else 1
+            sample = self._sample()
+            bias = kernels.rounding_bias(sample) if single and not diagonal else 1
             reach = _MILD_MEAN if dtype == DOUBLE and not precise else 1
             working = SINGLE if single and bias < np.inf else DOUBLE
-            moments = self._moments_in_blocks(working, reach, diagonal)
+            moments = self._moments_in_blocks(sample, working, reach, diagonal)
             if bias > 1 and moments.roundoff >= SINGLE_ROUNDOFF:
                 moments = replace(moments, roundoff=bias * moments.roundoff)
         if not moments.squares.max() < np.inf:
@@ -158,12 +162,12 @@ class Rows(Source):
         return False
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
-        if out is not None and self.is_overwritten_by(out):
+        if overwritten := out is not None and self.is_overwritten_by(out):
             # Found halfway, it would leave X half overwritten.
             self.refuse_bad_cell(gaps=operation.takes_gaps)
         shape = (self.n_rows, *operation.shape)
         widest = max(self.layout.width, operation.width)
-        if out is None and self.n_rows * widest <= _SMALL_CELLS:
+        if out is None and is_small(self.n_rows * widest):
             with np.errstate(all="ignore"):
                 return self._run(operation, self.read(ALL), None, 0).reshape(shape)
         # A block reads the whole map, so a large map needs more rows to make that worthwhile.
@@ -174,9 +178,14 @@ class Rows(Source):
         def write(slab: slice, target: Array) -> None:
             for place, values, _ in self.blocks(slab, size):
                 rows = slice(place.start - slab.start, place.stop - slab.start)
-                self._run(operation, values, target[rows], place.start)
+                # A product clears its result before it has read all of its rows.
+                block = values.copy("K") if overwritten else values
+                self._run(operation, block, target[rows], place.start)
 
-        return fill(out, operation, self.slabs(size), write)
+        alone = sharing.is_brief(self.n_rows, widest)
+        if operation.map.kind == "dense" and not self.read_cost:
+            alone |= sharing.is_mostly_product(self.n_rows, self.layout.width, operation.width)
+        return fill(out, operation, self.slabs(size), write, 1 if alone else None)
 
     def _run(self, operation: Operation, block: Array, out: Array | None, first_row: int) -> Array:
         try:
@@ -212,9 +221,11 @@ class Rows(Source):
         return Moments(count, rows, shift, offset, scatter, self.layout)
 
     @np.errstate(all="ignore")
-    def _moments_in_blocks(self, dtype: DType, reach: float, diagonal: bool) -> Moments:
+    def _moments_in_blocks(
+        self, sample: Array, dtype: DType, reach: float, diagonal: bool
+    ) -> Moments:
         """Sum about a shift, and again in float64 if it was over `reach` spreads from the mean."""
-        shift = self._near_mean(dtype, reach)
+        shift = kernels.near_mean(sample, dtype, reach)
         for _ in range(_MOST_SHIFTS):
             products, sums = self._sums(shift, diagonal)
             roundoff = SINGLE_ROUNDOFF if shift.dtype == SINGLE else ROUNDOFF
@@ -223,7 +234,7 @@ class Rows(Source):
                 if shift.dtype == DOUBLE:
                     break
                 self.refuse_bad_cell()
-                shift = self._near_mean(DOUBLE, 1)  # Float32 overflowed.
+                shift = kernels.near_mean(sample, DOUBLE, 1)  # Float32 overflowed.
                 continue
             moved = np.abs(moments.offset) > 2 * ROUNDOFF * np.abs(moments.shift)
             away = (moments.count * moments.offset[moved] ** 2 / moments.squares[moved]).max(
@@ -239,25 +250,13 @@ class Rows(Source):
         # Where reading costs, rows from all over would cost a pass. An odd step avoids most cycles.
         return self.read(slice(0, count) if self.slab else slice(0, None, self.n_rows // count | 1))
 
-    def _near_mean(self, dtype: DType, reach: float) -> Array:
-        """Estimate the mean from a few rows, exactly for a constant column; zeros if they do."""
-        sample = self._sample().astype(DOUBLE)
-        first = sample[0].copy()
-        sample -= first
-        offset = sample.mean(axis=0)
-        variances = np.einsum("ij,ij->j", sample, sample) / len(sample) - offset**2
-        mean = first + offset
-        if (np.abs(mean) <= reach * np.sqrt(variances / 2)).all() and variances.max() < np.inf:
-            return np.zeros(len(mean), dtype)
-        return mean.astype(dtype)
-
     def _sums(self, shift: Array, diagonal: bool, exact: bool = False) -> tuple[Array, Array]:
         width = len(shift)
         size = self._rows_in(BLOCK_BYTES, shift.itemsize)
         if not diagonal:
             # Each block adds a d × d matrix to the total, which takes as long as 150 rows do.
             size = max(size, min(16 * width, max(width, 3 * SLAB_BYTES // 2 // shift.nbytes)))
-        most = None if diagonal or width <= OWN_SUMS_WIDTH else 1
+        most = None if diagonal or sharing.has_own_sums(width, self.n_rows) else 1
         longest = _MOST_SQUARED_ROWS if diagonal and shift.dtype == SINGLE else _MOST_ROWS
         size = min(size, _EXACT_ROWS if exact else longest)
         parts = self.sweep(lambda run: kernels.sums(run, shift, diagonal, exact), size, most)

@@ -16,7 +16,8 @@ from sphering.sources.arrays import ArrayRows
 from sphering.sources.checks import check_shape, check_type, no_rows
 from sphering.sources.outputs import whole_chunks
 from sphering.sources.overlap import is_overwritten
-from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, Rows
+from sphering.sources.rows import ALL, Rows
+from sphering.sources.sharing import OWN_SUMS_WIDTH
 
 # Seconds to fetch a byte that is in the page cache and was lightly compressed.
 _BYTE = 6e-10

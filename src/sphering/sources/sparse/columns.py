@@ -10,7 +10,7 @@ from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.units import Units
 from sphering.sources.columns import Columns
-from sphering.sources.rows import OWN_SUMS_WIDTH
+from sphering.sources.sharing import OWN_SUMS_WIDTH
 from sphering.sources.sparse.centring import Centred, full_columns
 from sphering.sources.sparse.products import Thin, lower_square, mirrored
 from sphering.sources.sparse.rows import SparseRows
@@ -23,11 +23,16 @@ class SparseSides:
     def __init__(self, source: SparseRows, units: Units) -> None:
         self._entries, self._kernels, self._units = source.entries, source.kernels, units
         self._roots = 1.0 if source.weights is None else np.sqrt(source.weights)[:, None]
-        self._full = full_columns(units.centre * units.live, units.spread)
+        self._full = full_columns(units.centre * units.live, units.spread, DOUBLE)
+        self._source = source
 
-    def right(self, vectors: Array) -> Array:
-        """Return Y `vectors`."""
-        return self._centred(vectors).scores(self._entries, self._kernels) * self._roots
+    def gram(self, vectors: Array, factors: Array) -> Array:
+        """Return Y diag(`factors`) Yᵀ `vectors`."""
+        if one_by_one := self._source.one_by_one(self._units, vectors.shape[1]):
+            return one_by_one.gram(vectors.T, factors).T
+        images = self.left(vectors)
+        images *= factors[:, None]
+        return self._centred(images).scores(self._entries, self._kernels) * self._roots
 
     def left(self, vectors: Array) -> Array:
         """Return Yᵀ `vectors`."""

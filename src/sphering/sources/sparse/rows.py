@@ -22,11 +22,13 @@ from sphering.sources.checks import check_shape, check_type, no_rows
 from sphering.sources.kernels import Block
 from sphering.sources.kernels import sums as dense_sums
 from sphering.sources.outputs import fill
-from sphering.sources.rows import ALL, OWN_SUMS_WIDTH, SLAB_BYTES, Rows
+from sphering.sources.rows import ALL, SLAB_BYTES, Rows
+from sphering.sources.sharing import OWN_SUMS_WIDTH
 from sphering.sources.sparse import centring
 from sphering.sources.sparse.centring import Centred
 from sphering.sources.sparse.products import kernels_for, mirrored
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries, block_size, cuts
+from sphering.sources.sparse.vectors import MOST_VECTORS, OneByOne
 
 # A matrix of so few cells, in short rows, is quickest as one dense block.
 _SMALL_CELLS = 2**16
@@ -74,6 +76,7 @@ class SparseRows(Rows):
     slab: int
     band: int
     read_cost = 5e-10
+    _one_by_one: OneByOne | None = None
 
     def __init__(self, entries: Entries) -> None:
         self.entries, dtype = entries, entries.values.dtype
@@ -139,10 +142,14 @@ class SparseRows(Rows):
 
     def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
         count, width = axes.shape
-        full = centring.full_columns(units.centre * units.live, units.spread)
+        if back and (one_by_one := self.one_by_one(units, count)):
+            images = one_by_one.scatter(axes)
+            return np.hstack([images, images @ axes.T])
+        dtype = DOUBLE if precise else SINGLE
+        full = centring.full_columns(units.centre * units.live, units.spread, dtype)
         slabs = self._product_slabs(count, len(full))
         longest = max(slab.stop - slab.start for slab in slabs)
-        dtype = DOUBLE if precise or longest > _SINGLE_TERMS else SINGLE
+        dtype = DOUBLE if longest > _SINGLE_TERMS else dtype
         centred = Centred(axes, units.centre, units.remainder, full, dtype)
 
         def work(run: Iterator[slice]) -> Array:
@@ -181,6 +188,18 @@ class SparseRows(Rows):
 
         slabs = self._product_slabs(operation.width, len(centred.full))
         return fill(out, operation, slabs, write, self.most_scans)
+
+    def one_by_one(self, units: Units, count: int) -> OneByOne | None:
+        """Return what multiplies `count` vectors one at a time, if that is the quicker way."""
+        if count > MOST_VECTORS or not self._is_cached:
+            return None
+        if self._one_by_one is None or self._one_by_one.units is not units:
+            self._one_by_one = OneByOne(self._piece(slice(0, self.n_rows)), self.weights, units)
+        return self._one_by_one
+
+    @property
+    def _is_cached(self) -> bool:
+        return len(self.entries.values) < 2 * BLOCK_ENTRIES and self.kernels is None
 
     @cached_property
     def kernels(self) -> Any:
@@ -300,7 +319,7 @@ def _prepare(operation: Operation) -> Centred | None:
         return None
     map = operation.map
     if map not in _prepared:
-        full = centring.full_columns(map.centre, map.spread)
+        full = centring.full_columns(map.centre, map.spread, operation.working)
         axes = centring.whitening_of(map)
         _prepared[map] = Centred(axes, map.centre, map.remainder, full, operation.working)
     return _prepared[map]
