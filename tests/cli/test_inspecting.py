@@ -17,7 +17,7 @@ def test_check_tells_white_from_not(cli, iris):
     assert "yes" in cli("check white.csv --tolerance 1e-9").out
 
 
-@pytest.mark.parametrize("method", ["zca", "pca"])
+@pytest.mark.parametrize("method", ["zca", "pca", "zca-cor", "cholesky"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("form", ["npy", "csv"])
 def test_whitened_singular_data_is_white(cli, method, dtype, form):
@@ -38,6 +38,23 @@ def test_a_column_in_tiny_units_is_not_taken_for_rounding(cli, iris):
     assert cli("check faint.csv --json", 1).facts["rank"] == 4
 
 
+@pytest.mark.parametrize("place", [0, 2])
+def test_an_unnamed_column_in_tiny_units_is_judged(cli, iris, place):
+    Z = sphering.Whitener().fit_transform(iris)
+    Z[:, place] *= 1e-12
+    np.save("faint.npy", Z)
+    assert cli("check faint.npy --json", 1).facts["rank"] == 4
+
+
+def test_a_tiny_last_column_without_a_name_is_put_to_the_user(cli, iris):
+    np.save("faint.npy", sphering.Whitener().fit_transform(iris) * [1, 1, 1, 1e-12])
+    result = cli("check faint.npy --json")
+    assert result.facts["faint_columns"] == ["x4"]
+    assert "add --rank 4" in result.err
+    cli("check faint.npy --rank 4", 1)
+    assert "Lower --rank" in cli("check faint.npy --rank 5", 2).err
+
+
 def test_info_repeats_the_fit(cli):
     fitted = cli("pca iris.csv --scale -k 2 --model model.npz --json").facts
     described = cli("info model.npz --json").facts
@@ -49,9 +66,11 @@ def test_info_on_another_kind_of_file(cli):
     assert "not a sphering model" in cli("info iris.csv", 2).err
 
 
-@pytest.mark.parametrize("command", [c.callback.__name__ for c in app.registered_commands])
+@pytest.mark.parametrize("command", app.commands)
 def test_help_has_an_example(cli, command):
-    assert re.search(rf"Examples?:[\s\S]*sphering {command} ", cli(f"{command} --help").out)
+    shown = cli(f"{command} --help").out
+    assert re.search(rf"Examples?:[\s\S]*sphering {command} ", shown)
+    assert not re.search("<(bool|str|int|float|path)>", shown, re.IGNORECASE)
 
 
 def test_version(cli):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -9,13 +10,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 
 SPHERING = [sys.executable, "-m", "sphering"]
 
 # The real program, but for a halt after its first batch has been written.
 HALTING = """
-import time
+import os, signal, time
 from sphering.cli import data, main
 from sphering.files.tables import limits
 limits.BLOCK_BYTES = 1 << 16
@@ -25,6 +27,8 @@ def halting(batches):
     yield next(batches)
     yield next(batches)
     print("halted", flush=True)
+    if "OWN_SIGNAL" in os.environ:
+        signal.raise_signal(signal.SIGTERM)
     for batch in batches:
         time.sleep(0.2)  # On a busy machine the signal may be sent seconds later.
         yield batch
@@ -42,6 +46,12 @@ def obey_permissions():
     drop_capability, override_permissions = 24, 1
     if os.geteuid() == 0:
         assert ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) == 0
+
+
+def heed_signals():
+    """A test run in the background, or under nohup, inherits ignored ones."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def execute(*arguments, **settings):
@@ -125,15 +135,14 @@ def test_read_only_folder(old):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_signal_in_the_middle_of_a_write(old, number, name):
     with subprocess.Popen(
         [sys.executable, "-c", HALTING, "pca", "large.npy", "-o", name, "--model", "model.npz"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A test run in the background inherits an ignored Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as process:
         assert process.stdout.readline() == "halted\n"
         process.send_signal(number)
@@ -145,3 +154,36 @@ def test_signal_in_the_middle_of_a_write(old, number, name):
     else:
         assert (process.returncode, err) == (128 + number, "sphering: Stopped.\n")
         assert contents() == old
+
+
+def test_signal_that_the_system_gives_to_a_writing_thread(old):
+    command = [sys.executable, "-c", HALTING, "pca", "large.npy", "-o", "out.csv"]
+    result = execute(*command, env=os.environ | {"OWN_SIGNAL": "1"})
+    assert (result.returncode, result.stdout, contents()) == (143, "halted\n", old)
+
+
+def test_signal_while_the_reader_of_a_pipe_is_idle(old):
+    command = [*SPHERING, "pca", "large.npy", "-o", "-"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.read(100)
+        process.terminate()
+        assert process.wait(timeout=30) == 143
+
+
+def test_closed_standard_error(iris):
+    assert execute(*SPHERING, "pca", "iris.csv", preexec_fn=lambda: os.close(2)).returncode == 0
+
+
+@pytest.mark.parametrize(("size", "cause"), [(2**60, "more memory"), (-9, "is not Arrow")])
+def test_damage_that_makes_polars_abort_or_panic(iris, size, cause):
+    table = pl.read_csv("iris.csv").select("Flower of Iris " + pl.col("species"), "petal_width")
+    table.write_ipc("iris.arrow", compression="zstd")
+    data = bytearray(Path("iris.arrow").read_bytes())
+    # A buffer's unpacked size stands before Zstandard's mark. The second has the long labels.
+    place = [found.start() for found in re.finditer(rb"\x28\xb5\x2f\xfd", data)][1]
+    data[place - 8 : place] = size.to_bytes(8, "little", signed=True)
+    Path("iris.arrow").write_bytes(data)
+    result = execute(*SPHERING, "pca", "iris.arrow")
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert result.stderr.startswith("sphering: iris.arrow: The file is damaged")
+    assert cause in result.stderr

@@ -25,18 +25,24 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Imports take most of a small job's time, and make many objects but no garbage.
     gc.disable()
-    from sphering.cli.app import run
+    try:
+        from sphering.cli.app import run
 
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    gc.enable()
-    status = run(sys.argv[1:])
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        gc.enable()
+        status = run(sys.argv[1:])
+    except _Stopped as stop:
+        with suppress(OSError):  # After a hang-up there is no terminal.
+            print("sphering: Stopped.", file=sys.stderr, flush=True)
+        os._exit(128 + stop.args[0])  # A usual exit would wait for a thread that still writes.
     gc.freeze()
     sys.exit(status)
 
 
+class _Stopped(BaseException):
+    """Unwinds a command on a signal, so that its unfinished files are removed."""
+
+
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
-    """Unwind, so that unfinished files are removed, and exit as a shell expects of a signal."""
-    with suppress(OSError):  # After a hang-up there is no terminal.
-        print("sphering: Stopped.", file=sys.stderr)
-    sys.exit(128 + number)
+    raise _Stopped(number)

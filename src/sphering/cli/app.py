@@ -4,40 +4,28 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+import click
 
 from sphering import __version__
 from sphering.cli import applying, exporting, fitting, inspecting
-from sphering.cli.failures import explain
+from sphering.cli.failures import FAILED, explain
 
-_FAILED, _INTERRUPTED, _PIPE_CLOSED = 2, 130, 141
-
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(fitting.pca)
-app.command()(fitting.whiten)
-app.command()(applying.transform)
-app.command()(applying.inverse)
-app.command()(inspecting.check)
-app.command()(inspecting.info)
-app.command()(exporting.export)
+_PIPE_CLOSED = 141
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"sphering {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _sphering(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
-) -> None:
+@click.group(
+    commands=[
+        *(fitting.pca, fitting.whiten, applying.transform, applying.inverse),
+        *(inspecting.check, inspecting.info, exporting.export),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="sphering %(version)s")
+def app() -> None:
     """PCA, whitening and the way back, for tables as people save them.
 
+    \b
     Examples:
       sphering pca iris.csv -k 2 -o scores.csv
       sphering whiten data.xlsx -o white.xlsx --model model.npz
@@ -50,24 +38,20 @@ def run(arguments: Sequence[str]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A column's name may have letters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    command = typer.main.get_command(app)
     try:
-        # `command.main` would turn some failures into statuses of its own, without a word.
-        with command.make_context("sphering", list(arguments) or ["--help"]) as context:
-            status = command.invoke(context)
+        # `app.main` would turn some failures into statuses of its own, without a word.
+        with app.make_context("sphering", list(arguments) or ["--help"]) as context:
+            status = app.invoke(context)
         sys.stdout.flush()
-    except typer.Exit as exit:
+    except click.exceptions.Exit as exit:
         return exit.exit_code
     except BrokenPipeError:
         _abandon_output()
         return _PIPE_CLOSED
-    except KeyboardInterrupt:
-        print("sphering: Stopped.", file=sys.stderr)
-        return _INTERRUPTED
     except Exception as error:
         _abandon_output()
         print(f"sphering: {explain(error)}", file=sys.stderr)
-        return _FAILED
+        return FAILED
     return int(status or 0)
 
 

@@ -1,24 +1,14 @@
 """`transform` and `inverse`: take a table through a saved model, there or back."""
 
 from dataclasses import replace
-from typing import Annotated
+from pathlib import Path
 
 import numpy as np
-from typer import Argument
+from click import argument
 
+from sphering.cli import options
 from sphering.cli.data import read, shown, write_mapped
 from sphering.cli.failures import CommandError
-from sphering.cli.options import (
-    DataOrFolder,
-    Imputable,
-    Json,
-    Missing,
-    ModelFile,
-    Output,
-    Previews,
-    is_folder,
-    reads_tables,
-)
 from sphering.cli.origin import Origin, load
 from sphering.cli.paths import check_outputs
 from sphering.cli.summary import Summary
@@ -34,23 +24,29 @@ _ROUND_TRIP_ERROR = 1e-12
 _EXACT_POWERS_OF_TEN = 22
 
 
-@reads_tables
+@options.command()
+@options.model_file
+@options.data_or_folder
+@options.output(required=True)
+@options.as_json
+@options.reading("drop", "impute")
+@options.previews
 def transform(
-    model_path: ModelFile,
-    data: DataOrFolder,
-    output: Output,
-    as_json: Json = False,
-    missing: Imputable = None,
-    previews: Previews = None,
-    *,
+    model_path: Path,
+    data: str,
+    output: str,
+    as_json: bool,
+    missing: str | None,
     reading: ReadOptions,
+    previews: Path | None,
 ) -> None:
     """Score new rows with a saved model. Its columns are found by name, in any order.
 
+    \b
     Example:
       sphering transform iris.npz new.csv -o scores.csv
     """
-    if is_folder(data, [reading, missing], [previews]):
+    if options.is_folder(data, [reading, missing], [previews]):
         from sphering.cli import pictures
 
         pictures.transform(model_path, data, output, previews).show(as_json)
@@ -70,24 +66,27 @@ def transform(
         _summary(data, table, model, "scores", output).show(as_json)
 
 
-@reads_tables
+@options.command()
+@options.model_file
+@argument("scores", help="Scores, a folder of them, or - for standard input.")
+@options.output(required=True)
+@options.as_json
+@options.reading("drop")
 def inverse(
-    model_path: ModelFile,
-    scores: Annotated[
-        str, Argument(metavar="SCORES", help="Scores, a folder of them, or - for standard input.")
-    ],
-    output: Output,
-    as_json: Json = False,
-    missing: Missing = None,
-    *,
+    model_path: Path,
+    scores: str,
+    output: str,
+    as_json: bool,
+    missing: str | None,
     reading: ReadOptions,
 ) -> None:
-    """Turn scores back into the table, with its labels, header and units, or into pictures.
+    """Turn scores back into the table or the pictures. Labels, header and units return too.
 
+    \b
     Example:
       sphering inverse iris.npz scores.csv -o restored.csv
     """
-    if is_folder(scores, [reading, missing]):
+    if options.is_folder(scores, [reading, missing]):
         from sphering.cli import pictures
 
         pictures.inverse(model_path, scores, output).show(as_json)

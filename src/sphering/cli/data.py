@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sphering.cli.aborts import explaining_aborts
 from sphering.cli.failures import CommandError
 from sphering.core.layout import Grain
 from sphering.core.precision import Array
@@ -23,12 +24,15 @@ _STREAMED_WIDTH = 1000
 @contextmanager
 def read(data: str, options: ReadOptions) -> Iterator[Table]:
     """Open the table at `data`. An error in it names the file."""
+    name = shown(data, "input")
+    aborted = f"{name}: The file is damaged, or needs more memory than is free. Save it again."
     with ExitStack() as stack:
         try:
-            with Work("Reading"), one_pass(None) as advance:
+            # This first reading decodes the whole file, so later ones meet no new damage.
+            with explaining_aborts(aborted), Work("Reading"), one_pass(None) as advance:
                 table = stack.enter_context(open_table(data, options, advance))
         except TableError as error:
-            raise CommandError(f"{shown(data, 'input')}: {error}") from error
+            raise CommandError(f"{name}: {error}") from error
         yield table
 
 

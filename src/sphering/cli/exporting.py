@@ -1,31 +1,27 @@
 """`export`: write a saved model as an ONNX graph."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+from click import argument, option
 
+from sphering.cli import options
 from sphering.cli.failures import CommandError
-from sphering.cli.options import Json, ModelFile
 from sphering.cli.origin import load
 from sphering.cli.paths import check_outputs
 from sphering.cli.summary import Summary
 from sphering.export import to_onnx
 
 
-def export(
-    model_path: ModelFile,
-    output: Annotated[Path, Argument(metavar="OUT.onnx", help="Where to write the graph.")],
-    inverse: Annotated[
-        bool, Option("--inverse", help="Write the way back, from scores to rows.")
-    ] = False,
-    double: Annotated[
-        bool, Option("--float64", help="Take and return float64, not float32.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Write a saved model as an ONNX graph, which runs without sphering.
+@options.command()
+@options.model_file
+@argument("output", metavar="OUT.onnx", type=Path, help="Where to write the graph.")
+@option("--inverse", is_flag=True, help="Write the way back, from scores to rows.")
+@option("--float64", "double", is_flag=True, help="Take and return float64, not float32.")
+@options.as_json
+def export(model_path: Path, output: Path, inverse: bool, double: bool, as_json: bool) -> None:
+    """Write a saved model as an ONNX graph. That runs without sphering.
 
+    \b
     Examples:
       sphering export iris.npz iris.onnx
       sphering export iris.npz back.onnx --inverse

@@ -2,9 +2,12 @@
 
 import re
 
-import typer
+import click
 
 from sphering.files.tables import TableError
+
+FAILED = 2
+"""The exit status after an error."""
 
 # The library's messages name Python arguments. In order: phrases first, then single names.
 _WORDING = [
@@ -30,7 +33,7 @@ def explain(error: Exception) -> str:
     """The line that tells a user of `error`."""
     if isinstance(error, TableError | CommandError):
         message = str(error)
-    elif isinstance(error, typer.TyperException):
+    elif isinstance(error, click.ClickException):
         message = f"{error.format_message()} See --help."
     elif isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""

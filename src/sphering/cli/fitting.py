@@ -2,31 +2,13 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+from click import option
 
+from sphering.cli import options
 from sphering.cli.applying import write_scores
 from sphering.cli.data import complete_rows, read, rows_to_fit, shown
 from sphering.cli.failures import CommandError
-from sphering.cli.options import (
-    Block,
-    ColorBy,
-    Components,
-    Data,
-    DataOrFolder,
-    Imputable,
-    Json,
-    Kernel,
-    OptionalOutput,
-    Previews,
-    Report,
-    SavedModel,
-    Shared,
-    component_count,
-    is_folder,
-    reads_tables,
-)
 from sphering.cli.origin import Origin
 from sphering.cli.paths import check_outputs, is_standard_output
 from sphering.cli.reports import colors, write_report
@@ -40,25 +22,29 @@ from sphering.files.tables import ReadOptions, output_format
 from sphering.model import Settings, fit
 
 
-@reads_tables
+@options.command()
+@options.data
+@options.components
+@option("--scale", is_flag=True, help="Standardise the columns first, as mixed units need.")
+@option("--whiten", is_flag=True, help="Give each score a variance of 1.")
+@options.results
+@options.reading("drop", "impute")
 def pca(
-    data: Data,
-    components: Components = None,
-    scale: Annotated[
-        bool, Option("--scale", help="Standardise the columns first, as mixed units need.")
-    ] = False,
-    whiten: Annotated[bool, Option("--whiten", help="Give each score a variance of 1.")] = False,
-    output: OptionalOutput = None,
-    model: SavedModel = None,
-    report: Report = None,
-    color_by: ColorBy = None,
-    as_json: Json = False,
-    missing: Imputable = None,
-    *,
+    data: str,
+    components: int | float | str | None,
+    scale: bool,
+    whiten: bool,
+    output: str | None,
+    model: Path | None,
+    report: Path | None,
+    color_by: str | None,
+    as_json: bool,
+    missing: str | None,
     reading: ReadOptions,
 ) -> None:
     """Find the principal components of a table.
 
+    \b
     Examples:
       sphering pca iris.csv
       sphering pca iris.csv -k 2 -o scores.csv --model iris.npz
@@ -66,41 +52,52 @@ def pca(
       sphering pca wine.xlsx --scale -k 0.9 -o scores.xlsx
       sphering pca genes.tsv.gz --features-in-rows -k 50 -o cells.parquet
     """
-    settings = Settings(n_components=component_count(components), scale=scale, whiten=whiten)
+    settings = Settings(n_components=components, scale=scale, whiten=whiten)
     _fit_table(settings, data, reading, missing, output, model, report, color_by).show(as_json)
 
 
-@reads_tables
+@options.command()
+@options.data_or_folder
+@option("--method", default="zca", metavar="NAME", show_default=True, help=f"{', '.join(METHODS)}.")
+@options.components
+@option(
+    "--epsilon",
+    default=0.0,
+    metavar="X",
+    help="Add this to each variance, so that weak directions gain less.",
+)
+@options.results
+@options.reading("drop", "impute")
+@options.window
+@options.previews
 def whiten(
-    data: DataOrFolder,
-    method: Annotated[str, Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")] = "zca",
-    components: Components = None,
-    epsilon: Annotated[
-        float, Option(help="Add this to each variance, so that weak directions gain less.")
-    ] = 0.0,
-    output: OptionalOutput = None,
-    model: SavedModel = None,
-    report: Report = None,
-    color_by: ColorBy = None,
-    as_json: Json = False,
-    missing: Imputable = None,
-    block: Block = None,
-    shared: Shared = False,
-    kernel: Kernel = None,
-    previews: Previews = None,
-    *,
+    data: str,
+    method: str,
+    components: int | float | str | None,
+    epsilon: float,
+    output: str | None,
+    model: Path | None,
+    report: Path | None,
+    color_by: str | None,
+    as_json: bool,
+    missing: str | None,
     reading: ReadOptions,
+    block: str | None,
+    shared: bool,
+    kernel: str | None,
+    previews: Path | None,
 ) -> None:
-    """Make a table's columns, or pictures' pixels, uncorrelated, each with a variance of 1.
+    """Make columns or pixels uncorrelated, each with a variance of 1.
 
+    \b
     Examples:
       sphering whiten data.csv -o white.csv --model model.npz
       sphering whiten survey.xlsx --method zca-cor -o white.xlsx
       sphering whiten vectors.npy --method pca -k 128 -o small.npy
       sphering whiten photos --kernel 7 -o white --model filter.npz
     """
-    settings = Settings(method, component_count(components), epsilon=epsilon)
-    if is_folder(data, [reading, missing, color_by], [block, shared, kernel, previews]):
+    settings = Settings(method, components, epsilon=epsilon)
+    if options.is_folder(data, [reading, missing, color_by], [block, shared, kernel, previews]):
         from sphering.cli import pictures, windows  # A table need not wait for Pillow.
 
         window = windows.window_of(block, shared, kernel, settings)

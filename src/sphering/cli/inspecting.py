@@ -1,40 +1,57 @@
 """`check` and `info`: look at a table or a model, and write nothing."""
 
 import re
-from typing import Annotated
+from pathlib import Path
 
 import numpy as np
-from typer import Option
+from click import FloatRange, IntRange, option
 
+from sphering.cli import options
 from sphering.cli.data import read, rows_to_fit
-from sphering.cli.options import Data, Json, Missing, ModelFile, reads_tables
+from sphering.cli.failures import CommandError
 from sphering.cli.origin import load
 from sphering.cli.summary import Summary
 from sphering.core.spectrum import Spectrum
-from sphering.files.tables import ReadOptions
+from sphering.files.tables import ReadOptions, Table
+from sphering.files.tables.errors import listed
 from sphering.model import Settings, fit
 
 _NULL_VARIANCE = 1e-10
 """Whitening leaves only rounding in a null direction: (100 × float32's ε)² at the most."""
 
 _COMPONENT = re.compile(r"(?:PC|pca|whitener)[0-9]+")
+_PLACE = re.compile(r"[xXV]?[0-9]+")
+"""The names that pandas, R and sphering give to columns that have none."""
 
 
-@reads_tables
+@options.command()
+@options.data
+@option(
+    "--tolerance",
+    type=FloatRange(min=0),
+    default=1e-3,
+    show_default=True,
+    metavar="X",
+    help="How far from 1 the variance in any direction may be.",
+)
+@option(
+    "--rank", type=IntRange(1), metavar="N", help="Judge the N strongest directions, however faint."
+)
+@options.as_json
+@options.reading("drop")
 def check(
-    data: Data,
-    tolerance: Annotated[
-        float, Option(min=0, help="How far from 1 the variance in any direction may be.")
-    ] = 1e-3,
-    as_json: Json = False,
-    missing: Missing = None,
-    *,
+    data: str,
+    tolerance: float,
+    rank: int | None,
+    as_json: bool,
+    missing: str | None,
     reading: ReadOptions,
 ) -> int:
     """Say how white a table is. The exit status is 0 if it is white, and 1 if not.
 
     Directions with no variance at all are counted but not judged, since whitening leaves them so.
 
+    \b
     Examples:
       sphering check white.csv
       sphering whiten data.csv -o - | sphering check - --tolerance 1e-6
@@ -42,16 +59,20 @@ def check(
     summary = Summary()
     with read(data, reading) as table:
         spectrum = fit(Settings(), rows_to_fit(table, missing)).spectrum
-        rank, width = _varying(spectrum), len(table.features)
-        # Only a component can be a column of pure rounding. Any other just has small units.
-        if rank < width and table.has_header and not all(map(_COMPONENT.fullmatch, table.features)):
-            scaled = fit(Settings(scale=True), rows_to_fit(table, missing)).spectrum
-            rank = max(rank, _varying(scaled))
+        width = len(table.features)
+        if rank is None:
+            rank = _varying(spectrum)
+            if rank < width:
+                rank = max(rank, _rank_in_own_units(table, missing, summary))
+        elif rank > len(spectrum.variances):
+            raise CommandError(
+                f"The table has {len(spectrum.variances):,} directions. Lower --rank."
+            )
     gap = float(np.abs(spectrum.variances[: max(rank, 1)] - 1).max())
     is_white = gap <= tolerance
     summary.add_table(data, table)
     summary.add_spectrum(spectrum)
-    summary.add("Rank", f"{rank:,} of {width:,} directions vary", rank=rank)
+    summary.add("Rank", f"{rank:,} of {width:,} directions are judged", rank=rank)
     verdict = "no" if not is_white else "yes" if rank == width else "yes, in those directions"
     summary.add(
         "White",
@@ -64,13 +85,41 @@ def check(
     return int(not is_white)
 
 
+def _rank_in_own_units(table: Table, missing: str | None, summary: Summary) -> int:
+    """The rank if a faint column just has small units, or 0 if it may be a null component.
+
+    Those hold only rounding, and come after all other columns. Names tell the two apart.
+    """
+    if all(map(_COMPONENT.fullmatch, table.features)):
+        return 0
+    scaled = fit(Settings(scale=True), rows_to_fit(table, missing)).spectrum
+    live = np.flatnonzero(scaled.units.live)
+    spreads = scaled.units.spread[live]
+    is_faint = spreads**2 <= _NULL_VARIANCE
+    is_named = table.has_header and not all(map(_PLACE.fullmatch, table.features))
+    if is_named or not is_faint.any() or is_faint.all() or not is_faint[is_faint.argmax() :].all():
+        return _varying(scaled)
+    faint = [table.features[j] for j in live[is_faint]]
+    summary.facts["faint_columns"] = faint
+    summary.notice(
+        f"Not judged: {listed(faint)}, with a spread of {spreads[is_faint].max():.1g} or less. "
+        "That is the rounding that PCA whitening leaves in its last columns, or else "
+        f"data in tiny units: if so, add --rank {_varying(scaled)}."
+    )
+    return 0
+
+
 def _varying(spectrum: Spectrum) -> int:
     return int(np.count_nonzero(spectrum.variances > _NULL_VARIANCE))
 
 
-def info(model_path: ModelFile, as_json: Json = False) -> None:
+@options.command()
+@options.model_file
+@options.as_json
+def info(model_path: Path, as_json: bool) -> None:
     """Describe a saved model.
 
+    \b
     Example:
       sphering info iris.npz --json
     """

@@ -1,130 +1,135 @@
 """Arguments and options that several commands share."""
 
 import functools
-import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from typer import Argument, Option
+import click
+from click import argument, option
 
 from sphering.cli.failures import CommandError
 from sphering.files.tables import ReadOptions
 from sphering.model.choosing import RULES
 
-Data = Annotated[str, Argument(metavar="DATA", help="A table, or - for standard input.")]
-DataOrFolder = Annotated[
-    str, Argument(metavar="DATA", help="A table, - for standard input, or a folder of pictures.")
-]
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by --model.")]
+Function = Callable[..., int | None]
+Decorator = Callable[[Function], Function]
 
-_OUTPUT = Option(
-    "-o",
-    "--output",
-    metavar="OUT",
-    help="Write a table: .csv, .tsv, .xlsx, .parquet, .arrow, .npy, or - for standard output. "
-    "For pictures, a new folder.",
+
+class _PictureOption(click.Option):
+    heading = "For a folder of pictures"
+
+
+class _ReaderOption(click.Option):
+    heading = "Reading (ordinary files need none)"
+
+
+class _Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List each kind of option under its own heading."""
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for each in self.get_params(ctx):
+            if isinstance(each, click.Option) and (record := each.get_help_record(ctx)):
+                sections.setdefault(getattr(each, "heading", "Options"), []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda f, each: each(f), decorators[::-1], function)
+
+
+def component_count(text: str) -> int | float | str | None:
+    """What `-k` means: a count, a fraction (0.9 or 90%), or else the name of a rule."""
+    try:
+        if text.endswith("%"):
+            return None if float(text[:-1]) == 100 else float(text[:-1]) / 100
+        return int(text) if text.lstrip("-").isdecimal() else float(text)
+    except ValueError:
+        return text
+
+
+command = functools.partial(click.command, cls=_Command)
+
+data = argument("data", help="A table, or - for standard input.")
+data_or_folder = argument("data", help="A table, - for standard input, or a folder of pictures.")
+model_file = argument("model_path", metavar="MODEL", type=Path, help="A file written by --model.")
+
+as_json = option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+components = option(
+    "-k",
+    "--components",
+    type=component_count,
+    metavar="N|FRACTION|RULE",
+    help="Keep this many components, this share of the variance, or as many as a rule picks "
+    f"({', '.join(RULES)}). By default, all.",
 )
-Output = Annotated[str, _OUTPUT]
-OptionalOutput = Annotated[str | None, _OUTPUT]
-SavedModel = Annotated[
-    Path | None,
-    Option("--model", metavar="FILE", help="Save the model, for transform and inverse."),
-]
-Components = Annotated[
-    str | None,
-    Option(
-        "-k",
-        "--components",
-        metavar="N|FRACTION|RULE",
-        help="Keep this many components, this share of the variance, or as many as a rule picks "
-        f"({', '.join(RULES)}). By default, all.",
-    ),
-]
-Report = Annotated[
-    Path | None,
-    Option("--report", metavar="FILE", help="Write the findings and plots as one HTML file."),
-]
-ColorBy = Annotated[
-    str | None, Option(metavar="COLUMN", help="Colour the report's points by this column.")
-]
 
 
-def _picture_option(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="For a folder of pictures", **settings)
+def output(*, required: bool) -> Decorator:
+    """Where the table goes."""
+    formats = ".csv, .tsv, .xlsx, .parquet, .arrow, .npy, or - for standard output"
+    words = f"Write a table: {formats}. For pictures, a new folder."
+    return option("-o", "--output", metavar="OUT", required=required, help=words)
 
 
-Block = Annotated[
-    str | None, _picture_option(metavar="N|HxW", help="Whiten each tile of this size by itself.")
-]
-Shared = Annotated[
-    bool, _picture_option("--shared", help="Give all tiles one map, which serves any size.")
-]
-Kernel = Annotated[
-    str | None, _picture_option(metavar="N|HxW", help="Whiten by a filter of this odd size.")
-]
-Previews = Annotated[
-    Path | None,
-    _picture_option(
-        "--pictures", metavar="FOLDER", help="Write the scores as pictures to look at."
-    ),
-]
-Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+_file = functools.partial(option, type=Path, metavar="FILE")
+results = _together(
+    output(required=False),
+    _file("--model", help="Save the model, for transform and inverse."),
+    _file("--report", help="Write the findings and plots as one HTML file."),
+    option("--color-by", metavar="COLUMN", help="Colour the report's points by this column."),
+    as_json,
+)
 
+_picture = functools.partial(option, cls=_PictureOption)
+window = _together(
+    _picture("--block", metavar="N|HxW", help="Whiten each tile of this size by itself."),
+    _picture("--shared", is_flag=True, help="Give all tiles one map, which serves any size."),
+    _picture("--kernel", metavar="N|HxW", help="Whiten by a filter of this odd size."),
+)
+previews = _picture(
+    "--pictures",
+    "previews",
+    type=Path,
+    metavar="FOLDER",
+    help="Write the scores as pictures to look at.",
+)
 
-def _reader_option(*names: str, **settings: Any) -> Any:
-    return Option(*names, rich_help_panel="Reading (ordinary files need none)", **settings)
-
-
-_DROP = "drop: leave out rows with missing cells, even if that is over a fifth."
-Missing = Annotated[Literal["drop"] | None, _reader_option(help=_DROP)]
-Imputable = Annotated[
-    Literal["drop", "impute"] | None, _reader_option(help=f"{_DROP} impute: estimate those cells.")
-]
-
-_READER_OPTIONS = {
-    "columns": Annotated[
-        list[str] | None,
-        _reader_option(metavar="A,B,C:F", help="The features, by name, position or range."),
-    ],
-    "labels": Annotated[
-        list[str] | None,
-        _reader_option(metavar="A,B,C:F", help="Columns to carry to the output unchanged."),
-    ],
-    "features_in_rows": Annotated[
-        bool | None, _reader_option("--features-in-rows", help="Each column is a sample.")
-    ],
-    "header": Annotated[
-        bool | None,
-        _reader_option("--header/--no-header", help="Whether the first row holds names."),
-    ],
-    "sheet": Annotated[str | None, _reader_option(metavar="NAME|N", help="The workbook's sheet.")],
-    "encoding": Annotated[str | None, _reader_option(metavar="NAME", help="Such as cp1251.")],
-    "separator": Annotated[
-        str | None, _reader_option(metavar="CHAR", help="A character, tab or blank.")
-    ],
-    "decimal": Annotated[str | None, _reader_option(metavar=".|,", help="The decimal mark.")],
+_MISSING = {
+    "drop": "leave out rows with missing cells, even if that is over a fifth.",
+    "impute": "estimate those cells.",
 }
 
 
-def reads_tables(command: Callable[..., int | None]) -> Callable[..., int | None]:
-    """Give `command` every reader's option, gathered into its parameter `reading`."""
+def reading(*missing: str) -> Decorator:
+    """`--missing` with these choices, and the reader's options as one parameter `reading`."""
 
-    @functools.wraps(command)
-    def gathering(**arguments: Any) -> int | None:
-        given = {name: arguments.pop(name) for name in _READER_OPTIONS}
-        given = {k: tuple(v) if isinstance(v, list) else v for k, v in given.items()}
-        reading = ReadOptions(**{k: v for k, v in given.items() if v is not None})
-        return command(**arguments, reading=reading)
+    def gather(function: Function) -> Function:
+        @functools.wraps(function)
+        def gathering(**given: Any) -> int | None:
+            own = {f.name: given.pop(f.name) for f in fields(ReadOptions) if f.name in given}
+            return function(**given, reading=ReadOptions(**own))
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
-        for name, option in _READER_OPTIONS.items()
-    ]
-    gathering.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    gathering.__annotations__ = {p.name: p.annotation for p in own + added}
-    return gathering
+        return gathering
+
+    reader = functools.partial(option, cls=_ReaderOption)
+    several = functools.partial(reader, multiple=True, metavar="A,B,C:F")
+    meanings = " ".join(f"{way}: {_MISSING[way]}" for way in missing)
+    return _together(
+        several("--columns", help="The features, by name, position or range."),
+        several("--labels", help="Columns to carry to the output unchanged."),
+        reader("--features-in-rows", is_flag=True, help="Each column is a sample."),
+        reader("--missing", type=click.Choice(missing), help=meanings),
+        reader("--header/--no-header", default=None, help="Whether the first row holds names."),
+        reader("--sheet", metavar="NAME|N", help="The workbook's sheet."),
+        reader("--encoding", metavar="NAME", help="Such as cp1251."),
+        reader("--separator", metavar="CHAR", help="A character, tab or blank."),
+        reader("--decimal", metavar=".|,", help="The decimal mark."),
+        gather,
+    )
 
 
 def is_folder(data: str, for_tables: Sequence[Any], for_pictures: Sequence[Any] = ()) -> bool:
@@ -138,15 +143,3 @@ def is_folder(data: str, for_tables: Sequence[Any], for_pictures: Sequence[Any] 
             "folder of pictures. Pass one, or leave them out."
         )
     return found
-
-
-def component_count(text: str | None) -> int | float | str | None:
-    """What `-k` means: a count, a fraction (0.9 or 90%), or else the name of a rule."""
-    if text is None:
-        return None
-    try:
-        if text.endswith("%"):
-            return None if float(text[:-1]) == 100 else float(text[:-1]) / 100
-        return int(text) if text.lstrip("-").isdecimal() else float(text)
-    except ValueError:
-        return text

@@ -34,7 +34,9 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
         for start in range(0, height, step):
             with damaged(form, OSError):
                 stored = source.slice(start, step).collect()
-            frame = pl.DataFrame([_number_or_text(column) for column in stored])
+                frame = pl.DataFrame([_number_or_text(column) for column in stored])
+                if len(frame) != min(step, height - start):
+                    raise OSError(f"it does not have the {height:,} rows that it claims")
             cells = Cells.from_frame(frame, start + 1 + np.arange(len(frame)), hints().point)
             yield replace(cells, originals=stored)
 

@@ -50,9 +50,9 @@ def workbook_grid(path: Path, options: ReadOptions) -> Grid:
             f"Several sheets have tables: {listed([*map(quoted, tables)])}. "
             "Choose one with --sheet."
         )
-    grid, layout, _ = grids[tables[0]]
+    chosen, layout, _ = grids[tables[0]]
     layout.check()
-    return grid
+    return chosen
 
 
 def _choose(book: fastexcel.ExcelReader, sheet: str) -> str:

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -43,6 +43,8 @@ _UNWRITTEN = {
 
 # One thread encodes a piece. It should be small, yet have rows enough to repay each column's cost.
 _PIECE_CELLS, _FEWEST_PIECE_ROWS = 1 << 17, 1024
+
+_SIGNAL_SECONDS = 0.05
 
 
 def output_format(target: str | os.PathLike[str]) -> str:
@@ -193,14 +195,19 @@ def _sink(file: _Output, frames: Iterator[pl.DataFrame], form: str, header: bool
             names = pl.DataFrame([[name or None for name in first.columns]], orient="row")
             names.write_csv(stream, separator=mark, include_header=False)
         write = partial(table.sink_csv, separator=mark, include_header=False)
-    # Python handles a signal only when its main thread is not waiting inside Polars.
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            pool.submit(write, stream).result()
-        finally:
-            stopped.set()
-            with making:
-                pass  # Polars gives up at a failure without waiting for the frame in the making.
+    # Python handles signals on its main thread, between bytecodes. So that must not wait inside
+    # Polars, nor for long on a lock: a signal that the system gives to another would not wake it.
+    pool = ThreadPoolExecutor(1)
+    try:
+        writing = pool.submit(write, stream)
+        while wait([writing], _SIGNAL_SECONDS).not_done:
+            pass
+        writing.result()
+    finally:
+        stopped.set()
+        pool.shutdown(wait=False)  # It may be stuck on a pipe that nobody reads.
+        with making:
+            pass  # Polars gives up at a failure without waiting for the frame in the making.
 
 
 def _write_npy(
