@@ -13,6 +13,7 @@ from sklearn.datasets import load_iris, load_wine
 import sphering
 from sphering import plot
 from sphering.plot import points, style
+from sphering.plot.text import _family_with, shortened
 from tests.data import correlated
 from tests.system import require
 
@@ -70,7 +71,7 @@ def test_names_are_shown_literally(name, ax):
 
 def test_chinese_names_find_a_font(ax):
     # A letter that no listed font has is a warning, and so an error here.
-    require(style._family_with("花"), "fonts-wqy-microhei")
+    require(_family_with("花"), "fonts-wqy-microhei")
     frame = pd.DataFrame(IRIS.data, columns=["花萼长", "花萼宽", "花瓣长", "花瓣宽"])
     labels = pd.Series(np.array(["_山", "$变$", "弗"])[IRIS.target], name="品种")
     texts = drawn(plot.biplot(sphering.PCA(2).fit(frame), frame, labels, ax=ax))
@@ -156,13 +157,44 @@ def test_whitening_turns_ellipses_into_circles_and_the_covariance_into_the_ident
     pyplot.switch_backend("agg")
     whitener = sphering.Whitener().fit(IRIS.data)
     before, after = plot.before_after(whitener, IRIS.data, columns=(2, 3))
-    assert before.patches[0].width > 5 * before.patches[0].height
-    assert (after.patches[1].width, after.patches[1].height) == pytest.approx((4, 4))
+    for panel, covariance in ((before, np.cov(IRIS.data[:, 2:].T)), (after, np.eye(2))):
+        shape = (panel.patches[1].get_transform() - panel.transData).get_matrix()[:2, :2]
+        np.testing.assert_allclose(shape @ shape.T, 4 * covariance, atol=1e-9)
     assert before.get_aspect() == after.get_aspect() == 1
     before, after = plot.before_after(whitener, IRIS.data, "covariance")
     np.testing.assert_allclose(before.collections[0].get_array(), np.cov(IRIS.data.T))
     np.testing.assert_allclose(after.collections[0].get_array(), np.eye(4), atol=1e-9)
     pyplot.close("all")
+
+
+def test_a_cloud_in_units_far_apart_is_not_flattened(ax):
+    plot.cloud(IRIS.data * [1e9, 1e-3, 1, 1], ax=ax)
+    drawn(ax)
+    assert (ax.get_title("right"), np.ptp(ax.get_ylim()) < 0.01) == ("axes not to one scale", True)
+
+
+@pytest.mark.parametrize("name", ["biplot", "loadings", "cloud", "correlation", "outliers"])
+def test_long_names_that_differ_in_the_middle_stay_apart(name, ax):
+    def names(count):
+        return [f"Customer satisfaction in wave {j}, household total" for j in range(count)]
+
+    frame = pd.DataFrame(IRIS.data, names(150), names(4))
+    texts = drawn(PLOTS[name](sphering.PCA(2).fit(frame), frame, ax))
+    shown = {each.get_text() for each in texts if each.get_text().startswith("Custom")}
+    assert len(shown) > 1
+    assert all(len(each) <= 24 and any(map(str.isdigit, each)) for each in shown)
+
+
+def test_wide_letters_count_twice():
+    assert shortened(["年間平均降水量の長期観測値について"], 12) == ["年間平…いて"]
+
+
+def test_dates_get_a_colour_bar_or_a_short_name(ax):
+    pca, days = sphering.PCA(2).fit(IRIS.data), pd.Series(pd.date_range("2020", periods=150))
+    texts = drawn(plot.scores(pca, IRIS.data, days.mask(days.index == 3), ax=ax))
+    assert "2020-03" in [each.get_text() for each in texts]
+    ax = plot.scores(pca, IRIS.data, days[days.index % 2], ax=Figure().subplots())
+    assert [each.get_text() for each in ax.get_legend().texts] == ["2020-01-01", "2020-01-02"]
 
 
 def test_what_cannot_be_drawn_is_refused(ax):

@@ -1,6 +1,9 @@
 import html
 import re
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
+import matplotlib
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris, load_wine
@@ -88,6 +91,20 @@ def test_new_rows_never_set_their_own_limit(read):
     assert "Q's limit is unknown: the solver sought only the kept components" in words
     assert not re.search(r"for Q|\binf\b", words)
     assert "Q's limit is unknown: too few rows" in read(sphering.PCA(8).fit(X[:10]), X[10:])
+
+
+def test_a_name_written_leftward_does_not_turn_its_sentence(read):
+    frame = IRIS.set_axis(["a", "الدخل", "b", "c"], axis=1)
+    assert "“\u2068الدخل\u2069” (0.83)" in read(sphering.PCA(2).fit(frame), frame)
+
+
+def test_reports_in_threads_leave_the_settings_alone(tmp_path):
+    pca, paths = sphering.PCA(1).fit(IRIS), [tmp_path / f"{n}.html" for n in range(3)]
+    before = dict(matplotlib.rcParams.items()), list(warnings.filters)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda path: sphering.report(pca, IRIS, path), paths))
+    assert (dict(matplotlib.rcParams.items()), warnings.filters) == before
+    assert len({path.read_bytes() for path in paths}) == 1
 
 
 def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):

@@ -1,18 +1,20 @@
 """Samples, scores, components and filters as (height, width, channels) arrays, to look at."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sphering.core.layout import Layout
+from sphering.core.local_maps import BlockMap
 from sphering.core.maps import DenseMap, LowRankMap
 from sphering.core.operations import Restore, Transform
-from sphering.core.precision import DOUBLE, Array, output_type
+from sphering.core.precision import Array, output_type
 from sphering.diagnostics.projection import model_of
 from sphering.model import Model
-from sphering.model.local import BlockModel, ConvModel, LocalModel, SharedModel
+from sphering.model.fitted import unwrapped
+from sphering.model.local import ConvModel, LocalModel, SharedModel
 from sphering.sources.batches import Batches
 from sphering.sources.rows import Rows
 
@@ -32,7 +34,7 @@ class Trip(NamedTuple):
 
 def any_model(est: Any) -> Model | LocalModel:
     """Return the model of any estimator."""
-    model = est.model_ if hasattr(type(est), "model_") else est
+    model = unwrapped(est)
     return model if isinstance(model, LocalModel) else model_of(est)
 
 
@@ -90,10 +92,8 @@ def components(model: Model | LocalModel, count: int) -> tuple[list[Array], Arra
             "Each tile has components of its own. Fit with shared=True to see one set."
         )
     axis = 0 if isinstance(model, ConvModel) else axis
-    axes = piece.spectrum.axes[:count]
-    return [_upright(each, piece.layout.shape, axis) for each in axes], piece.spectrum.ratios[
-        :count
-    ]
+    axes = [_upright(each, piece.layout.shape, axis) for each in piece.spectrum.axes[:count]]
+    return axes, piece.spectrum.ratios[:count]
 
 
 def filters(model: Model | LocalModel) -> list[Array]:
@@ -103,27 +103,25 @@ def filters(model: Model | LocalModel) -> list[Array]:
         return list(np.moveaxis(model.kernel, 1, -1))
     if model.settings.form.startswith("pca"):
         raise ValueError("The filters of the PCA forms are their components. Use plot.components.")
-    if isinstance(model, Model):
-        shape, map = model.layout.shape, model.map
-    else:
-        assert isinstance(model, BlockModel | SharedModel)
-        blocks: Any = model.map
-        region, matrices = blocks.partition.regions[0], blocks.whitening[0]
-        middle = np.ravel_multi_index([count // 2 for count in region.grid], region.grid)
-        shape, matrix = region.tile, matrices[middle % len(matrices)]
+    shape, rows_of = _whitening_rows(model)
     cells = _upright(np.arange(np.prod(shape)), shape, axis)
     y, x = len(cells) // 2, cells.shape[1] // 2
-    if not isinstance(model, Model):
-        rows = matrix[cells[y, x]]
-    elif isinstance(map, DenseMap):
-        rows = map.whitening[cells[y, x]]
-    else:
-        assert isinstance(map, LowRankMap)
-        rows = map.transposed().inverse(
-            (cells[y, x, :, None] == np.arange(cells.size)).astype(DOUBLE)
-        )
     near = cells[max(0, y - _REACH) : y + _REACH + 1, max(0, x - _REACH) : x + _REACH + 1]
-    return list(rows[:, near])
+    return list(rows_of(cells[y, x])[:, near])
+
+
+def _whitening_rows(model: Model | LocalModel) -> tuple[tuple[int, ...], Callable[[Array], Array]]:
+    """Return the shape that W whitens, a picture or its middle tile, and a way to rows of W."""
+    map = model.map
+    if isinstance(map, BlockMap):
+        region, matrices = map.partition.regions[0], map.whitening[0]
+        middle = np.ravel_multi_index([count // 2 for count in region.grid], region.grid)
+        return region.tile, lambda cells: matrices[middle % len(matrices), cells]
+    if isinstance(map, DenseMap):
+        return model.layout.shape, lambda cells: map.whitening[cells]
+    assert isinstance(map, LowRankMap)
+    columns, transposed = np.arange(model.layout.width), map.transposed()
+    return model.layout.shape, lambda cells: transposed.inverse(1.0 * (cells[:, None] == columns))
 
 
 def neighbour_correlation(pictures: Sequence[Array]) -> float:

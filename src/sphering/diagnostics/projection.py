@@ -9,14 +9,13 @@ from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, Array
 from sphering.core.spectrum import Spectrum
 from sphering.model import Model
+from sphering.model.fitted import unwrapped
 from sphering.sources.base import Source
 
 
 def model_of(est: Any) -> Model:
     """Return `est` if it is a Model, and otherwise its `model_`."""
-    # An estimator that is not fitted says so by an AttributeError, which a default would hide.
-    model = est.model_ if hasattr(type(est), "model_") else getattr(est, "model_", est)
-    if not isinstance(model, Model):
+    if not isinstance(model := unwrapped(est), Model):
         raise TypeError(
             f"This needs one set of components, which a {type(est).__name__} does not have. Pass "
             "a fitted sphering.PCA or sphering.Whitener."

@@ -84,6 +84,13 @@ def summary(est: Any) -> VarianceTable:
     return VarianceTable.of(model_of(est).spectrum)
 
 
+def percentage(share: float) -> str:
+    """Write a share, and never round what is only nearly all, or nearly none."""
+    if 0 < share < 0.001:
+        return f"{share:.2%}" if share >= 0.0001 else "under 0.01%"
+    return "over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"
+
+
 def figure(value: float | None, digits: int = 4) -> str:
     """Write a number to so many significant digits, with no exponent at everyday sizes."""
     if not value:

@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from sphering.core.maps import DenseMap, LowRankMap
-from sphering.model.fitted import Fitted, Sized
+from sphering.model.fitted import Fitted, Sized, unwrapped
 
 __all__ = ["to_faiss", "to_onnx", "to_torch"]
 
@@ -86,14 +86,12 @@ def _require(extra: str, function: str) -> None:
 
 
 def _model_of(est: Any) -> Fitted:
-    if isinstance(est, Fitted):
-        return est
-    if not hasattr(type(est), "model_"):
+    if not isinstance(model := unwrapped(est), Fitted):
         raise TypeError(
             f"Cannot export a {type(est).__name__}. Pass one of sphering's fitted estimators; of a "
             "pipeline, pass that step, and of a file, sphering.load(path)."
         )
-    return est.model_
+    return model
 
 
 def _sized(model: Fitted, shape: tuple[int, ...] | None = None) -> Sized:

@@ -26,8 +26,8 @@ _QUADRATURE_POINTS = 2048
 def parallel(variances: Array, units: Units) -> int:
     """Count the leading variances that beat those of uncorrelated columns (Horn, 1965).
 
-    The bar for each is its 95th percentile in Gaussian noise with the same number of rows and the
-    same column variances. The noise has a fixed seed, so the answer repeats.
+    The bar for each is its 95th percentile (Glorfeld, 1995) in Gaussian noise with the same number
+    of rows and the same column variances. The noise has a fixed seed, so the answer repeats.
     """
     freedom, side = _size(units)
     if not side:

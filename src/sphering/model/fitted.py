@@ -94,6 +94,12 @@ class Fitted(ABC):
         return out
 
 
+def unwrapped(est: Any) -> Any:
+    """Return the `model_` of anything that has one, and anything else as it is."""
+    # An estimator that is not fitted says so by an AttributeError, which a default would hide.
+    return est.model_ if hasattr(type(est), "model_") else getattr(est, "model_", est)
+
+
 def _result_type(given: DType, dtype: DTypeLike | None, out: Any, kinds: str) -> DType:
     """Return the type that `dtype` and `out` ask for, if they agree and it is one of `kinds`."""
     if out is not None and not hasattr(out, "dtype"):

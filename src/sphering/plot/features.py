@@ -11,8 +11,9 @@ from matplotlib.patches import Circle
 from sphering.core.precision import Array
 from sphering.diagnostics.meaning import correlations, telling_features
 from sphering.diagnostics.projection import component_name, feature_names, model_of
+from sphering.diagnostics.summary import percentage
 from sphering.model import Model
-from sphering.plot import style
+from sphering.plot import style, text
 from sphering.plot.labels import name_points
 
 # Up to the first number, every feature gets an arrow and a name. Past it, the second number do.
@@ -58,7 +59,7 @@ def correlation_circle(
 def loadings(est: Any, *, components: Sequence[int] | None = None, ax: Axes | None = None) -> Axes:
     """Draw the axes' entries, by default the first three's: as bars, or as curves for spectra."""
     model = model_of(est)
-    axes, names = model.spectrum.axes, list(map(style.short, feature_names(model)))
+    axes, names = model.spectrum.axes, text.shortened(feature_names(model))
     chosen = range(min(_LOADINGS, model.spectrum.rank)) if components is None else components
     ax, chosen = style.axes(ax, style.TALL), checked(model, chosen)
     curves = axes[chosen]
@@ -80,13 +81,14 @@ def loadings(est: Any, *, components: Sequence[int] | None = None, ax: Axes | No
             dashes = ("-", "--", ":", "-.")[index % 4]
             handles += ax.plot(curves[index], color=color, linewidth=1.2, linestyle=dashes)
     if few:
-        ax.set_yticks(places, names, **style.literal(*names))
+        ax.set_yticks(places, names, **text.literal(*names))
         ax.set(ylim=(len(names) - 0.5, -0.5), xlabel="Loading")
         ax.axvline(0, color=style.MUTED, linewidth=0.8)
     else:
-        ticks = some_ticks(names)
-        shown = [style.short(names[j], 54 // len(ticks) - 1) for j in ticks]
-        ax.set_xticks(ticks, shown, fontsize=style.SMALL, **style.literal(*shown))
+        ticks = text.some_ticks(len(names))
+        whole = feature_names(model)
+        shown = text.shortened((whole[j] for j in ticks), 54 // len(ticks) - 1)
+        ax.set_xticks(ticks, shown, fontsize=style.SMALL, **text.literal(*shown))
         ax.set(xlim=(0, len(names) - 1), xlabel="Feature", ylabel="Loading")
         ax.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
     if chosen:
@@ -115,8 +117,7 @@ def checked_plane(model: Model, components: Sequence[int]) -> list[int]:
 
 def axis_name(model: Model, component: int) -> str:
     """Name a component, with its share of the variance."""
-    share = model.spectrum.ratios[component]
-    return f"{component_name(component)} ({share:.{2 if share < 0.001 else 1}%})"
+    return f"{component_name(component)} ({percentage(model.spectrum.ratios[component])})"
 
 
 def draw_arrows(ax: Axes, model: Model, tips: Array, color: str, reach: Array | float = 1) -> None:
@@ -124,7 +125,7 @@ def draw_arrows(ax: Axes, model: Model, tips: Array, color: str, reach: Array | 
 
     Those too short to see, on axes that `reach` so far, are left out.
     """
-    names, seen = feature_names(model), tips / np.where(reach, reach, 1)
+    names, seen = text.shortened(feature_names(model)), tips / np.where(reach, reach, 1)
     chosen = telling_features(seen, _ALL_ARROWS if len(tips) <= _ALL_ARROWS else _SOME_ARROWS)
     chosen = [j for j in chosen if np.hypot(*seen[j]) >= _SHORTEST]
     if len(chosen) < len(tips):
@@ -138,22 +139,3 @@ def draw_arrows(ax: Axes, model: Model, tips: Array, color: str, reach: Array | 
     shafts = (tips[chosen, None] * np.linspace(0, 1, 16)[:, None]).reshape(-1, 2)
     angles = np.arctan2(*tips[chosen].T[::-1])
     name_points(ax, tips[chosen], [names[j] for j in chosen], angles, shafts)
-
-
-def some_ticks(names: Sequence[str]) -> list[int]:
-    """Return the places of a few names, a round step apart."""
-    unit = 10 ** int(np.log10(max(1, len(names) / 7)))
-    step = next(unit * each for each in (1, 2, 5, 10) if len(names) <= 7 * unit * each)
-    return list(range(0, len(names), step))
-
-
-def slanted(names: Sequence[str]) -> dict[str, Any]:
-    """Return the text properties that let these names stand side by side under a plot."""
-    if len(names) * (max(map(len, names)) + 1) <= 42:
-        return {}
-    return {
-        "rotation": 45 if len(names) <= 16 else 90,
-        "ha": "right",
-        "va": "center",
-        "rotation_mode": "anchor",
-    }

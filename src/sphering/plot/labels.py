@@ -9,7 +9,7 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.text import Annotation, Text
 
 from sphering.core.precision import Array
-from sphering.plot import style
+from sphering.plot import style, text
 
 # The places tried for a name, the best first: a distance in points, and a turn from its direction.
 _GAPS = np.repeat([3, 11, 20, 32, 46], 12)
@@ -49,7 +49,7 @@ class _Spacer(Artist):
 
 
 def name_points(
-    ax: Axes, points: Array, names: Sequence[object], angles: Array, clear: Array | None = None
+    ax: Axes, points: Array, names: Sequence[str], angles: Array, clear: Array | None = None
 ) -> None:
     """Write a name beside each point, toward its angle if there is room. The first choose first.
 
@@ -59,7 +59,7 @@ def name_points(
     backing = {"boxstyle": "square,pad=0.08", "facecolor": "white", "alpha": 0.7, "linewidth": 0}
     texts = [
         ax.annotate(
-            text,
+            name,
             (x, y),
             (0, 0),
             textcoords="offset points",
@@ -71,9 +71,9 @@ def name_points(
             color=style.INK,
             in_layout=False,
             zorder=6,
-            **style.literal(text),
+            **text.literal(name),
         )
-        for (x, y), text in zip(points, map(style.short, names), strict=True)
+        for (x, y), name in zip(points, names, strict=True)
     ]
     if texts:
         ax.add_artist(_Spacer(ax, texts, angles, points if clear is None else clear))

@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PathCollection
+from matplotlib.dates import AutoDateFormatter, AutoDateLocator, date2num
 from matplotlib.lines import Line2D
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sphering.core.precision import Array
-from sphering.plot import style
+from sphering.plot import style, text
 
 # More points than this only hide one another. Lone ones are kept, on a grid with this many cells
 # along a side, each about a marker wide.
@@ -93,43 +94,43 @@ def draw_points(ax: Axes, points: Array, color_by: Any = None) -> Array:
         return rows
     labels = per_row(color_by, len(points), "color_by")[rows]
     name = getattr(color_by, "name", None)
-    title = "" if name is None else style.short(name)
-    if labels.dtype.kind in "iuf" and len(np.unique(labels)) > len(style.COLORS):
-        known = np.isfinite(labels)
-        scatter(~known, color=style.GREY)
-        drawn = scatter(known, c=labels[known], cmap=style.SEQUENTIAL)
-        bar = ax.figure.colorbar(ScalarMappable(drawn.norm, drawn.cmap), ax=ax, aspect=30, pad=0.02)
-        bar.set_label(title, **style.literal(title))
-        bar.ax.tick_params(labelsize=style.SMALL)
-        bar.outline.set_visible(False)
+    (title,) = text.shortened(["" if name is None else name])
+    if labels.dtype.kind in "iufM" and len(np.unique(labels)) > len(style.COLORS):
+        _draw_shades(ax, scatter, labels, title)
     else:
         _draw_groups(ax, scatter, labels, title)
     return rows
 
 
-def label_text(value: Any) -> str:
-    """Write one label. An empty cell is "", and a whole number has no point."""
-    text = "" if value is None else str(value)
-    if isinstance(value, float | np.floating):
-        text = "" if np.isnan(value) else text.removesuffix(".0")
-    return "" if type(value).__name__ in ("NAType", "NaTType") else text
+def _draw_shades(ax: Axes, scatter: Callable[..., Any], labels: Array, title: str) -> None:
+    """Colour by numbers or dates, and leave the missing ones grey."""
+    known, are_dates = np.isfinite(labels), labels.dtype.kind == "M"
+    values = date2num(labels[known]) if are_dates else labels[known]  # type: ignore[no-untyped-call]
+    scatter(~known, color=style.GREY)
+    drawn = scatter(known, c=values, cmap=style.SEQUENTIAL)
+    # The points' own scale would be as transparent as they are.
+    bar = style.color_bar(ax, ScalarMappable(drawn.norm, drawn.cmap), title, aspect=30, pad=0.02)
+    if are_dates:
+        bar.locator = AutoDateLocator()  # type: ignore[no-untyped-call]
+        bar.formatter = AutoDateFormatter(bar.locator)  # type: ignore[no-untyped-call]
 
 
 def _draw_groups(ax: Axes, scatter: Callable[..., Any], labels: Array, title: str) -> None:
     """Give the commonest labels a colour and a marker each, and the rest grey."""
-    texts = np.array(list(map(label_text, labels)), dtype=object)
+    texts = np.array(list(map(text.label_text, labels)), dtype=object)
     counts = Counter(texts[texts != ""])
     common = dict(counts.most_common(len(style.COLORS) - (len(counts) > len(style.COLORS))))
     # Sorted, labels keep their colours when the rows are reordered.
     names = sorted(common, key=float if labels.dtype.kind in "iuf" else str)
     looks = zip(names, style.COLORS, style.MARKERS, strict=False)
     groups = [(texts == name, color, marker) for name, color, marker in looks]
-    rest = np.array([text not in common for text in texts])
+    rest = np.array([each not in common for each in texts])
     if rest.any():
         groups.append((rest, style.GREY, "o"))
         names.append("(other)" if len(common) < len(counts) else "(missing)")
     handles = []
     for chosen, color, marker in groups:
-        scatter(chosen, color=color, marker=marker, zorder=1 + (color != style.GREY))
+        layer = 1 if color == style.GREY else 2 - chosen.mean() / 2  # Small groups lie on top.
+        scatter(chosen, color=color, marker=marker, zorder=layer)
         handles.append(Line2D([], [], color=color, marker=marker, linestyle="", markersize=5))
-    style.legend(ax, handles, list(map(style.short, names)), title, handlelength=0.8)
+    style.legend(ax, handles, text.shortened(names), title, handlelength=0.8)

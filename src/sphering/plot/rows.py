@@ -13,10 +13,10 @@ from sphering.diagnostics import outliers as odd
 from sphering.diagnostics.meaning import coordinates
 from sphering.diagnostics.projection import model_of
 from sphering.model import Model
-from sphering.plot import style
+from sphering.plot import style, text
 from sphering.plot.features import axis_name, checked, checked_plane, draw_arrows
 from sphering.plot.labels import name_points
-from sphering.plot.points import draw_points, label_text, per_row, thinned
+from sphering.plot.points import draw_points, per_row, thinned
 
 # Equal axes show true distances, but squash the cloud flat past this ratio of spreads.
 _FLATTEST = 6
@@ -145,8 +145,8 @@ def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
     elif not (found.has_residual or (found.q > found.q_limit).any()):
         sides = [("Row", np.arange(len(found.t2), dtype=float), 0), t2]
     points = np.column_stack([values for _, values, _ in sides])
-    worst = found.worst[:_NAMED_ROWS]
-    shown = thinned(ax, points, found.worst[:_CLEAR_ROWS])
+    near = found.worst[:_CLEAR_ROWS]
+    worst, shown = near[:_NAMED_ROWS], thinned(ax, points, near)
     rows = shown.rows
     flagged, handles = found.flagged[rows], [Line2D([], [], **_LIMIT)]
     for chosen, color, marker in ((~flagged, style.BLUE, "o"), (flagged, style.RED, "D")):
@@ -156,10 +156,9 @@ def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
     style.legend(ax, handles, [f"{100 * found.alpha:g}% limit", "Within", "Past"])
     for (_, values, limit), axis in zip(sides, "xy", strict=True):
         _draw_limit(ax, axis, limit, values[rows].max())
-    words = [label_text(name) for name in names[worst]]
-    name_points(
-        ax, points[worst], words, np.full(len(worst), np.pi / 4), points[found.worst[:_CLEAR_ROWS]]
-    )
+    # A name is cut so as to differ from other rows', even if it is the only one shown.
+    words = text.shortened(map(text.label_text, names[[*worst, 0, -1]]))[: len(worst)]
+    name_points(ax, points[worst], words, np.full(len(worst), np.pi / 4), points[near])
     style.label(ax, sides[0][0], sides[1][0])
     return Drawn(rows, points[rows])
 
@@ -179,9 +178,7 @@ def _draw_limit(ax: Axes, axis: str, limit: float, greatest: float) -> None:
 
 def _plane(ax: Axes, model: Model, X: Any, plane: list[int]) -> Array:
     """Set up the axes for two components, and return the rows' coordinates."""
-    variances = model.spectrum.variances[plane]
-    if variances.max() <= _FLATTEST**2 * variances.min():
-        ax.set_aspect("equal", adjustable="datalim")
+    style.equal_axes(ax, np.sqrt(model.spectrum.variances[plane]), _FLATTEST)
     style.cross(ax)
     style.label(ax, *(axis_name(model, k) for k in plane))
     return coordinates(model, X, plane)

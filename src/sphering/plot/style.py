@@ -1,16 +1,17 @@
 """The look that the plots share. It is set on each plot, and never on Matplotlib's settings."""
 
 import math
-import unicodedata
-from functools import cache
 from typing import Any
 
-from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
+from matplotlib.colorbar import Colorbar
 from matplotlib.transforms import ScaledTranslation
+from rich.cells import cell_len
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart, then two
-# of Paul Tol's. Each goes with a marker, so that grey print tells them apart too.
+from sphering.plot.text import literal
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart, then three
+# of Paul Tol's muted ones. Each goes with a marker, so that grey print tells them apart too.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 COLORS = (
     BLUE,
@@ -33,14 +34,8 @@ SIZE = (4.8, 3.7)
 TALL = (4.8, 4.3)  # With room for a legend, or for slanted names.
 SMALL = 8.5
 
-_LONGEST_NAME = 24
-
 # Characters that fit in a line under a plot, and the inches that its ticks and label take there.
 _LEGEND_WIDTH, _LEGEND_DROP = 58, 0.48
-
-# Beside control characters, those that would turn the direction of the text around them.
-_TURNING = ("LRE", "RLE", "LRO", "RLO", "LRI", "RLI", "FSI")
-_UNSEEN = ("Cc", "Cs", "Cn", "Zl", "Zp")
 
 
 def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
@@ -68,29 +63,6 @@ def pair(ax: Any, size: tuple[float, float] = (2 * SIZE[0] - 0.6, 4.0)) -> Any:
     return ax
 
 
-def printable(name: object) -> str:
-    """Return a user's name on one line, with no control characters."""
-    if (text := str(name)).isprintable():
-        return text
-    return "".join(
-        " " if unicodedata.category(c) in _UNSEEN or unicodedata.bidirectional(c) in _TURNING else c
-        for c in text
-    )
-
-
-def short(name: object, longest: int = _LONGEST_NAME) -> str:
-    """Return a user's name, cut in the middle if it would crowd a plot."""
-    text, half = printable(name), longest // 2
-    return text if len(text) <= longest else f"{text[:half]}…{text[1 - half :]}"
-
-
-def literal(*texts: str) -> dict[str, Any]:
-    """Return the text properties that show `texts` as they are: no formulas, and no empty boxes."""
-    spare = {_family_with(c) for text in texts for c in text if not c.isascii()}
-    families = [*rcParams["font.family"], *sorted(filter(None, spare))]
-    return {"parse_math": False, "usetex": False, "fontfamily": families}
-
-
 def label(ax: Axes, x: str, y: str) -> None:
     """Name both axes, literally."""
     ax.set_xlabel(x, **literal(x))
@@ -99,7 +71,7 @@ def label(ax: Axes, x: str, y: str) -> None:
 
 def legend(ax: Axes, handles: list[Any], names: list[str], title: str = "", **look: Any) -> None:
     """Add a legend under the plot, where it covers nothing and takes none of a phone's width."""
-    longest = max(len(line) for name in names for line in name.split("\n"))
+    longest = max(cell_len(line) for name in names for line in name.split("\n"))
     drop = ScaledTranslation(0, -_LEGEND_DROP, ax.figure.dpi_scale_trans)
     lines = math.ceil(len(names) / max(1, _LEGEND_WIDTH // (longest + 5)))
     look = {"ncols": math.ceil(len(names) / lines), "handletextpad": 0.5} | look
@@ -135,24 +107,17 @@ def cross(ax: Axes) -> None:
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)
 
 
-@cache
-def _family_with(character: str) -> str | None:
-    """Name an installed font that has `character`, if Matplotlib's default lacks it."""
-    return next((name for name, codes in _fonts() if ord(character) in codes()), None)
+def equal_axes(ax: Axes, spreads: Any, flattest: float) -> bool:
+    """Show true distances, unless two `spreads` over `flattest` times apart would make a line."""
+    if is_equal := bool(max(spreads) <= flattest * min(spreads)):
+        ax.set_aspect("equal", adjustable="datalim")
+    return is_equal
 
 
-@cache
-def _fonts() -> list[tuple[str | None, Any]]:
-    """List the upright fonts, the default and then the sans-serifs first, to be opened lazily."""
-
-    def codes(path: Any) -> Any:
-        return cache(lambda: font_manager.get_font(path).get_charmap().keys())
-
-    regular = {
-        font.name: font.fname
-        for font in font_manager.fontManager.ttflist
-        if (font.style, font.weight) == ("normal", 400) and "Last Resort" not in font.name
-    }
-    names = sorted(regular, key=lambda name: ("Sans" not in name, "Mono" in name, name))
-    default = font_manager.findfont(font_manager.FontProperties())
-    return [(None, codes(default)), *((name, codes(regular[name])) for name in names)]
+def color_bar(ax: Axes, colors: Any, title: str, **place: Any) -> Colorbar:
+    """Add the scale of these `colors` beside the plot."""
+    bar = ax.figure.colorbar(colors, ax=ax, **place)
+    bar.set_label(title, fontsize=SMALL, **literal(title))
+    bar.ax.tick_params(labelsize=SMALL - 1, color=MUTED)
+    bar.outline.set_visible(False)
+    return bar

@@ -5,24 +5,20 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Ellipse
+from matplotlib.patches import Circle
+from matplotlib.transforms import Affine2D
 
-from sphering.core.moments import Moments
-from sphering.core.precision import Array
 from sphering.diagnostics import before_after as sides
 from sphering.diagnostics.before_after import Side
 from sphering.diagnostics.projection import model_of
-from sphering.plot import style
-from sphering.plot.features import slanted, some_ticks
+from sphering.plot import style, text
+from sphering.plot.heat_maps import HeatMap
 from sphering.plot.points import draw_points
 
 KINDS = ("cloud", "covariance", "correlation")
 
-# More columns than this would be under a pixel each, so evenly spaced ones stand for them.
-MOST_COLUMNS = 1024
-
-_MOST_NAMES, _MOST_FIGURES = 24, 6
-_LONGEST_NAME = 18  # Names stand on two sides here, so long ones shrink the map twice.
+# On equal axes, a cloud whose spreads are further apart than this is thinner than its markers.
+_FLATTEST = 50
 
 
 def before_after(
@@ -52,8 +48,7 @@ def before_after(
         if kind == "cloud":
             draw_cloud(style.axes(panel), side, plane, color_by)
         else:
-            shown = spaced(len(side.names))
-            draw_matrix(style.axes(panel), side.moments(shown), kind, side.names, shown)
+            HeatMap(side).draw(panel, kind)
         panel.set_title(title, loc="left", fontsize="medium", fontweight="bold")
     return ax
 
@@ -69,23 +64,6 @@ def cloud(
     return draw_cloud(style.axes(ax), side, columns, color_by)
 
 
-def covariance(X: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the covariance of X as a heat map."""
-    return _heat_map(X, "covariance", ax)
-
-
-def correlation(X: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the correlation of X as a heat map."""
-    return _heat_map(X, "correlation", ax)
-
-
-def spaced(width: int, most: int = MOST_COLUMNS) -> Array:
-    """Return the numbers of up to `most` evenly spaced columns."""
-    if not width:
-        raise ValueError("The scores have no variance to draw. Fit with a larger n_components.")
-    return np.arange(0, width, -(-width // most))
-
-
 def draw_cloud(ax: Axes, side: Side, columns: Sequence[int], color_by: Any) -> Axes:
     """Draw two columns of one side."""
     if len(columns) != 2 or not all(0 <= j < len(side.names) for j in columns):
@@ -96,61 +74,17 @@ def draw_cloud(ax: Axes, side: Side, columns: Sequence[int], color_by: Any) -> A
     points = side.values(np.array(columns))
     draw_points(ax, points, color_by)
     whole = points[np.isfinite(points).all(axis=1)]
-    centre = whole.mean(axis=0)
-    variances, axes = np.linalg.eigh(np.cov(whole.T, ddof=min(1, len(whole) - 1)))
-    height, width = 2 * np.sqrt(np.maximum(variances, 0))
-    angle = np.degrees(np.arctan2(axes[1, 1], axes[0, 1]))
+    centre, spreads = whole.mean(axis=0), whole.std(axis=0, ddof=min(1, len(whole) - 1))
+    standard = (whole - centre) / np.where(spreads > 0, spreads, 1)
+    r = np.clip(standard[:, 0] @ standard[:, 1] / max(1, len(whole) - 1), -1, 1)
+    # Standardised, the ellipse lies along a diagonal, however far apart the units are.
+    shape = Affine2D().scale(*np.sqrt([1 + r, 1 - r])).rotate_deg(45).scale(*spreads)
+    look: dict[str, Any] = {"color": style.INK, "linewidth": 1, "fill": False, "zorder": 3}
+    look["transform"] = shape.translate(*centre) + ax.transData
     for radius, dashes in ((1, "-"), (2, "--")):
-        look: dict[str, Any] = {"color": style.INK, "linewidth": 1, "linestyle": dashes}
-        size = radius * width, radius * height
-        ax.add_patch(Ellipse(tuple(centre), *size, angle=angle, fill=False, zorder=3, **look))
-    ax.set_aspect("equal", adjustable="datalim")
-    style.label(ax, *(style.short(side.names[j]) for j in columns))
+        ax.add_patch(Circle((0, 0), radius, linestyle=dashes, **look))
+    if not style.equal_axes(ax, spreads, _FLATTEST):
+        style.note(ax, "axes not to one scale")
+    names = text.shortened(side.names)
+    style.label(ax, *(names[j] for j in columns))
     return ax
-
-
-def draw_matrix(ax: Axes, moments: Moments, kind: str, names: Sequence[str], shown: Array) -> Axes:
-    """Draw the covariance or the correlation in `moments`, those of the columns `shown`."""
-    matrix = moments.covariance if kind == "covariance" else moments.correlation
-    size, top = len(matrix), float(np.abs(matrix).max()) or 1
-    if size < len(names):
-        style.note(ax, f"{size:,} of {len(names):,} columns")
-    colors: dict[str, Any] = {"cmap": style.DIVERGING, "vmin": -top, "vmax": top}
-    labels = [style.short(names[j], _LONGEST_NAME) for j in shown]
-    if size <= _MOST_NAMES:
-        ticks, edges = list(range(size)), np.arange(size + 1) - 0.5
-        cells: Any = ax.pcolormesh(edges, edges, matrix, edgecolor="white", linewidth=0.5, **colors)
-        ax.set(aspect="equal", ylim=(size - 0.5, -0.5))
-    else:
-        ticks, cells = some_ticks(labels), ax.imshow(matrix, **colors)
-    labels = [labels[j] for j in ticks]
-    text = style.literal(*labels)
-    text["fontsize"] = style.SMALL - 1.5 * (len(ticks) > 10)
-    ax.set_xticks(ticks, labels, **slanted(labels), **text)
-    ax.set_yticks(ticks, labels, **text)
-    ax.set_anchor("N")
-    ax.tick_params(length=0)
-    ax.spines[:].set_visible(False)
-    for (i, j), value in np.ndenumerate(matrix if size <= _MOST_FIGURES else []):
-        color = "white" if abs(value) > 0.6 * top else style.INK
-        words = _rounded(value, top)
-        ax.text(j, i, words, ha="center", va="center", color=color, fontsize=style.SMALL - 1)
-    bar = ax.figure.colorbar(cells, cax=ax.inset_axes((1.04, 0, 0.04, 1)), label=kind.title())
-    bar.ax.tick_params(labelsize=style.SMALL - 1, color=style.MUTED)
-    bar.ax.yaxis.label.set_fontsize(style.SMALL)
-    bar.outline.set_visible(False)
-    return ax
-
-
-def _heat_map(X: Any, kind: str, ax: Axes | None) -> Axes:
-    side = Side.of(X)
-    shown = spaced(len(side.names))
-    moments = side.moments(shown)
-    return draw_matrix(style.axes(ax), moments, kind, side.names, shown)
-
-
-def _rounded(value: float, top: float) -> str:
-    """Write `value` to the digits that its colour shows beside the largest, `top`."""
-    decimals = 2 - int(np.floor(np.log10(top * 1.001)))
-    text = f"{value:z.{max(0, decimals)}f}" if -3 < decimals < 5 else f"{value:.0e}"
-    return text.replace("-", "−") if round(value, decimals + 2) else "0"

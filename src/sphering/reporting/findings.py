@@ -6,7 +6,7 @@ from sphering.core.precision import SINGLE_TOLERANCE, Array
 from sphering.diagnostics.choosing import by_count
 from sphering.diagnostics.meaning import dominant_feature
 from sphering.diagnostics.projection import component_name
-from sphering.diagnostics.summary import figure
+from sphering.diagnostics.summary import figure, percentage
 from sphering.reporting.study import Study, counted, listed
 from sphering.solvers.request import count_for
 
@@ -30,8 +30,8 @@ def units(study: Study) -> list[str]:
         fix = f"the method {'pca' if method == 'pca' else 'zca'}-cor"
     return [
         f"One column's units dominate this fit: “{study.names[dominant[0]]}” alone has "
-        f"{_share(dominant[1])} of the variance, so the components say more about its units than "
-        f"about the data. Unless the columns share a unit, standardise them with {fix}."
+        f"{percentage(dominant[1])} of the variance, so the components say more about its units "
+        f"than about the data. Unless the columns share a unit, standardise them with {fix}."
     ]
 
 
@@ -43,12 +43,15 @@ def variance(study: Study) -> list[str]:
     kept, shares = len(spectrum.variances), spectrum.ratios
     if spectrum.residual:
         verb = "keeps" if kept == 1 else "keep"
-        found = [f"{counted(kept, 'component')} {verb} {_share(shares.sum())} of the variance."]
-        found += [f"The first alone has {_share(shares[0])}."] if kept > 1 else []
+        found = [f"{counted(kept, 'component')} {verb} {percentage(shares.sum())} of the variance."]
+        found += [f"The first alone has {percentage(shares[0])}."] if kept > 1 else []
     else:
         few = count_for(_MOST, spectrum.variances, spectrum.total)
         leading = "The first component has" if few == 1 else f"The first {few:,} components have"
-        found = ["Nothing is dropped.", f"{leading} {_share(shares[:few].sum())} of the variance."]
+        found = [
+            "Nothing is dropped.",
+            f"{leading} {percentage(shares[:few].sum())} of the variance.",
+        ]
         if spectrum.rank < width:
             found += [f"The rows vary in only {spectrum.rank:,} of {width:,} directions."]
     if constant := [f"“{study.names[j]}”" for j in np.flatnonzero(~spectrum.units.live)]:
@@ -56,8 +59,7 @@ def variance(study: Study) -> list[str]:
         found += [f"{subject} {'is' if len(constant) == 1 else 'are'} constant."]
     verdicts = [f"{count:,} ({', '.join(names)})" for count, names in by_count(study.rules).items()]
     if verdicts:
-        choice = " or ".join(filter(None, [", ".join(verdicts[:-1]), verdicts[-1]]))
-        found += [f"The usual rules would keep {choice}."]
+        found += [f"The usual rules would keep {listed(verdicts, 'or')}."]
     return found
 
 
@@ -90,7 +92,7 @@ def loss(study: Study, errors: Array, lost: Array) -> list[str]:
         typical = f"{figure(errors.mean() ** 0.5, 2)} in the data's units"
     return [
         f"On the way back, a cell is off by {typical} (root mean square).",
-        f"“{study.names[worst]}” loses most: {_share(lost[worst])} of its variance.",
+        f"“{study.names[worst]}” loses most: {percentage(lost[worst])} of its variance.",
     ]
 
 
@@ -102,8 +104,8 @@ def odd_rows(study: Study, causes: list[str]) -> list[str]:
     if np.isinf(odd.q_limit):
         why = "too few rows were fitted"
         if study.model.all_variances is None:
-            why = "the solver sought only the kept components, so it must be measured on the "
-            why += "fitted rows, with any weights that they had. The method outliers does that"
+            why = "the solver sought only the kept components, so it takes the fitted rows and "
+            why += "their weights, as in outliers(X, fitted=rows)"
         unknown = [f"Only T² is judged. Q's limit is unknown: {why}."]
     if not len(worst):
         return [*unknown, f"No row lies past {limit}."]
@@ -137,10 +139,3 @@ def whiteness(study: Study, gap: float) -> list[str]:
 def signed(correlation: float) -> str:
     """Write a correlation to two decimals, with a true minus sign."""
     return f"{correlation:z.2f}".replace("-", "−")
-
-
-def _share(share: float) -> str:
-    """Write a percentage, and never round what is only nearly all, or nearly none."""
-    if 0 < share < 0.0005:
-        return "under 0.1%"
-    return "over 99.9%" if 0.9995 <= share < 1 - 1e-12 else f"{share:.1%}"

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import io
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from importlib import metadata, resources
@@ -14,7 +15,7 @@ from matplotlib import style as styles
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sphering.plot import style
+from sphering.plot import style, text
 from sphering.plot.rows import Drawn
 
 # Text stays text, so the reader's browser supplies any letters that this machine has no font for.
@@ -28,6 +29,10 @@ _SETTINGS = {
 # Of what is not drawn as lines, such as many points: enough for a sharp screen, and for print.
 _DOTS_PER_INCH = 150
 _POINTER_STEPS = 10_000
+
+# Matplotlib's settings and the warning filters belong to the process. Two threads that changed
+# them at once would each restore what the other had set.
+_drawing = threading.Lock()
 
 
 class Picture(NamedTuple):
@@ -73,7 +78,7 @@ def picture(
 ) -> Picture:
     """Call `draw` on new axes. If it returns what was `Drawn`, `name_row` names those rows."""
     svg = io.BytesIO()
-    with styles.context(["default", _SETTINGS]), warnings.catch_warnings():
+    with _drawing, styles.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure(size, layout="constrained")
         ax = style.axes(figure.subplots())
@@ -99,7 +104,7 @@ def render(title: str, facts: Sequence[str], sections: Sequence[Section]) -> str
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     return jinja.from_string(template).render(
-        title=style.printable(title),
+        title=text.printable(title),
         facts=[fact for fact in facts if fact != title],
         sections=sections,
         css=css,

@@ -8,13 +8,15 @@ from sphering.diagnostics import pictures as seen
 from sphering.diagnostics.pictures import Trip
 from sphering.diagnostics.summary import figure
 from sphering.model import Model
-from sphering.model.local import BlockModel, LocalModel
+from sphering.model.local import BlockModel, ConvModel, LocalModel, SharedModel
 from sphering.plot import images
 from sphering.reporting.findings import signed
 from sphering.reporting.page import Section, picture
 from sphering.reporting.study import counted
 
 _SHOWN, _COMPONENTS = 5, 16
+
+_SAMPLES: dict[type, str] = {Model: "pictures", SharedModel: "tiles", ConvModel: "patches"}
 
 
 def section(model: Model | LocalModel, X: Any) -> Section | None:
@@ -31,13 +33,7 @@ def section(model: Model | LocalModel, X: Any) -> Section | None:
         caption = "The first picture, as its first k components keep it."
         grids += [(images.reconstruction_grid(model, first, None), caption)]
     if not isinstance(model, BlockModel) and len(seen.components(model, 1)[0]):
-        of = (
-            "pictures"
-            if isinstance(model, Model)
-            else "patches"
-            if model.window.is_kernel
-            else "tiles"
-        )
+        of = _SAMPLES[type(model)]
         caption = f"The leading components of the {of}, with their shares of the variance."
         grids += [(images.component_grid(model, _COMPONENTS), caption)]
     if not model.settings.form.startswith("pca"):

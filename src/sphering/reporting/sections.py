@@ -7,15 +7,16 @@ import numpy as np
 from sphering import plot
 from sphering.core.precision import Array
 from sphering.diagnostics import meaning
-from sphering.diagnostics.before_after import before_after, score_whiteness
+from sphering.diagnostics.before_after import Side, before_after, score_whiteness
 from sphering.diagnostics.loss import loss
 from sphering.diagnostics.pictures import has_pictures
 from sphering.diagnostics.projection import component_name
 from sphering.diagnostics.summary import HEADINGS, figure, summary
+from sphering.plot.heat_maps import HeatMap
 from sphering.plot.rows import draw_outliers, draw_scores
 from sphering.plot.style import TALL
 from sphering.plot.variance import draw_scree
-from sphering.plot.whitening import draw_cloud, draw_matrix, spaced
+from sphering.plot.whitening import draw_cloud
 from sphering.reporting import findings
 from sphering.reporting.page import Cell, Picture, Section, Table, picture
 from sphering.reporting.study import Study, counted
@@ -84,11 +85,9 @@ def features(study: Study) -> Section | None:
     headings = ["Feature", *map(component_name, range(found.shape[1]))]
     parts += [Table(caption, headings, cells)]
     if len(study.names) > 1:
-        before = before_after(model, study.source)[0]
-        columns = spaced(len(study.names), _HEAT_MAP_COLUMNS)
-        heat_map = partial(draw_matrix, moments=before.moments(columns), kind="correlation")
+        heat_map = HeatMap(before_after(model, study.source)[0], _HEAT_MAP_COLUMNS)
         caption = "The features' correlations with one another."
-        parts += [picture(lambda ax: heat_map(ax, names=study.names, shown=columns), caption, TALL)]
+        parts += [picture(partial(heat_map.draw, kind="correlation"), caption, TALL)]
     return Section("Meaning", findings.meaning(study, found), parts)
 
 
@@ -166,32 +165,34 @@ def whitening(study: Study) -> Section | None:
     if not (model.settings.exponent and model.spectrum.rank and study.n_whole > 1):
         return None
     sides = before_after(model, study.source)
-    shown = [spaced(len(side.names), _HEAT_MAP_COLUMNS) for side in sides]
-    moments = [side.moments(columns) for side, columns in zip(sides, shown, strict=True)]
-    parts: list[Picture | Table] = []
-    if min(map(len, shown)) > 1:
-        strengths = np.abs(np.triu(moments[0].correlation, 1)) - np.tri(len(shown[0]))
-        pair = shown[0][list(np.unravel_index(strengths.argmax(), strengths.shape))].tolist()
-        planes = pair, pair if model.map.keeps_shape else [0, 1]
-        shape = "The ellipses of white data are circles."
-        if model.spectrum.rank < len(sides[1].names):
-            shape = "They need not be round: the scores fill fewer directions than columns."
-        captions = (
-            "Before: the two most correlated features, with ellipses at one and two deviations.",
-            f"After: {'their' if model.map.keeps_shape else 'the first two'} scores. {shape}",
-        )
-        for side, plane, caption in zip(sides, planes, captions, strict=True):
-            cloud = partial(draw_cloud, side=side, columns=plane, color_by=study.color_by)
-            parts += [picture(cloud, caption, TALL)]
+    before, after = (HeatMap(side, _HEAT_MAP_COLUMNS) for side in sides)
+    parts = _clouds(study, sides, before) if min(len(side.names) for side in sides) > 1 else []
     captions = "Before: the features' covariance.", "After: that of the scores."
-    for side, columns, each, caption in zip(sides, shown, moments, captions, strict=True):
-        matrix = partial(
-            draw_matrix, moments=each, kind="covariance", names=side.names, shown=columns
-        )
-        parts += [picture(matrix, caption, TALL)]
-    return Section(
-        "Whiteness", findings.whiteness(study, score_whiteness(model, study.source)), parts
+    for heat_map, caption in zip((before, after), captions, strict=True):
+        parts += [picture(partial(heat_map.draw, kind="covariance"), caption, TALL)]
+    found = findings.whiteness(study, score_whiteness(model, study.source))
+    return Section("Whiteness", found, parts)
+
+
+def _clouds(study: Study, sides: tuple[Side, Side], before: HeatMap) -> list[Picture]:
+    """Draw the two most correlated features, and their scores or the first two."""
+    keeps_shape = study.model.map.keeps_shape
+    rows, columns = np.triu_indices(len(before.columns), 1)
+    strongest = np.abs(before.moments.correlation[rows, columns]).argmax()
+    pair = before.columns[[rows[strongest], columns[strongest]]].tolist()
+    shape = "The ellipses of white data are circles."
+    if study.model.spectrum.rank < len(sides[1].names):
+        shape = "They need not be round: the scores fill fewer directions than columns."
+    captions = (
+        "Before: the two most correlated features, with ellipses at one and two deviations.",
+        f"After: {'their' if keeps_shape else 'the first two'} scores. {shape}",
     )
+    planes = pair, pair if keeps_shape else [0, 1]
+    draw = partial(draw_cloud, color_by=study.color_by)
+    return [
+        picture(partial(draw, side=side, columns=plane), caption, TALL)
+        for side, plane, caption in zip(sides, planes, captions, strict=True)
+    ]
 
 
 def _some(shown: int, count: int, which: str) -> str:

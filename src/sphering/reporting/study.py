@@ -1,5 +1,6 @@
 """The fit and the rows that a report is about, and the figures that several sections need."""
 
+import unicodedata
 from functools import cached_property
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from sphering.diagnostics.choosing import picks
 from sphering.diagnostics.outliers import Outliers, judge
 from sphering.diagnostics.projection import feature_names, model_of
-from sphering.plot.points import label_text, per_row
+from sphering.plot.points import per_row
 from sphering.plot.rows import names_of_rows
-from sphering.plot.style import printable
+from sphering.plot.text import label_text, printable
 
 # With fewer rows than this for each component, the fitted rows all have much the same T².
 _ROWS_PER_COMPONENT = 3
@@ -29,7 +30,7 @@ class Study:
                 "A report reads the rows several times, and this X cannot give them again. Pass "
                 "an array, a frame or Batches(function)."
             )
-        self.names = list(map(printable, feature_names(self.model)))
+        self.names = list(map(_apart, feature_names(self.model)))
         self.rules = picks(self.model)
         self.n_rows = len(self.odd.t2)
         self.n_whole = int(np.count_nonzero(~np.isnan(self.odd.t2)))
@@ -71,14 +72,23 @@ class Study:
         if self.n_whole < self.n_rows:
             facts += [f"{counted(self.n_rows - self.n_whole, 'row')} with missing cells left out"]
         facts += ["missing cells imputed"] * (settings.missing == "impute")
+        facts += ["fitted with weights"] * (units.weight != units.rows)
         return facts + [f"fitted on {counted(units.rows, 'row')}"] * (units.rows != self.n_whole)
 
     def row(self, number: int) -> str:
         """Name a row, with its label if there are labels."""
         name = self.row_names[number]
-        text = f"row {name}" if isinstance(name, int | np.integer) else label_text(name)
-        label = "" if self.labels is None else label_text(self.labels[number])
-        return printable(f"{text} ({label})" if label and label != text else text or "a row")
+        text = f"row {name}" if isinstance(name, int | np.integer) else _apart(label_text(name))
+        label = "" if self.labels is None else _apart(label_text(self.labels[number]))
+        return f"{text} ({label})" if label and label != text else text or "a row"
+
+
+def _apart(name: str) -> str:
+    """Return a name for a sentence. One written leftward would turn the figures beside it."""
+    name = printable(name)
+    if name.isascii() or {"R", "AL"}.isdisjoint(map(unicodedata.bidirectional, name)):
+        return name
+    return f"\N{FIRST STRONG ISOLATE}{name}\N{POP DIRECTIONAL ISOLATE}"
 
 
 def counted(number: int, noun: str) -> str:
@@ -86,6 +96,6 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def listed(words: list[str]) -> str:
+def listed(words: list[str], last: str = "and") -> str:
     """Write "a, b and c"."""
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -1,0 +1,71 @@
+"""A covariance or a correlation as a heat map."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from sphering.diagnostics.before_after import Side
+from sphering.plot import style, text
+
+# More columns than this would be under a pixel each, so evenly spaced ones stand for them.
+_MOST_COLUMNS = 1024
+
+_MOST_NAMES, _MOST_FIGURES = 24, 6
+_LONGEST_NAME = 18  # Names stand on two sides here, so long ones shrink the map twice.
+
+
+def covariance(X: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the covariance of X as a heat map."""
+    return HeatMap(Side.of(X)).draw(ax, "covariance")
+
+
+def correlation(X: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the correlation of X as a heat map."""
+    return HeatMap(Side.of(X)).draw(ax, "correlation")
+
+
+class HeatMap:
+    """The `moments` of up to `most` evenly spaced `columns`, from one pass."""
+
+    def __init__(self, side: Side, most: int = _MOST_COLUMNS) -> None:
+        if not side.names:
+            raise ValueError("The scores have no variance to draw. Fit with a larger n_components.")
+        self.names = side.names
+        self.columns = np.arange(0, len(side.names), -(-len(side.names) // most))
+        self.moments = side.moments(self.columns)
+
+    def draw(self, ax: Axes | None, kind: str) -> Axes:
+        """Draw their "covariance" or their "correlation"."""
+        ax, matrix = style.axes(ax), getattr(self.moments, kind)
+        size, top = len(matrix), float(np.abs(matrix).max()) or 1
+        if size < len(self.names):
+            style.note(ax, f"{size:,} of {len(self.names):,} columns")
+        colors: dict[str, Any] = {"cmap": style.DIVERGING, "vmin": -top, "vmax": top}
+        if size <= _MOST_NAMES:
+            ticks, edges = list(range(size)), np.arange(size + 1) - 0.5
+            cells: Any = ax.pcolormesh(edges, edges, matrix, ec="white", linewidth=0.5, **colors)
+            ax.set(aspect="equal", ylim=(size - 0.5, -0.5))
+        else:
+            ticks, cells = text.some_ticks(size), ax.imshow(matrix, **colors)
+        labels = text.shortened((self.names[j] for j in self.columns[ticks]), _LONGEST_NAME)
+        look = text.literal(*labels)
+        look["fontsize"] = style.SMALL - 1.5 * (len(ticks) > 10)
+        ax.set_xticks(ticks, labels, **text.slanted(labels), **look)
+        ax.set_yticks(ticks, labels, **look)
+        ax.set_anchor("N")
+        ax.tick_params(length=0)
+        ax.spines[:].set_visible(False)
+        for (i, j), value in np.ndenumerate(matrix if size <= _MOST_FIGURES else []):
+            color = "white" if abs(value) > 0.6 * top else style.INK
+            words = _rounded(value, top)
+            ax.text(j, i, words, ha="center", va="center", color=color, fontsize=style.SMALL - 1)
+        style.color_bar(ax, cells, kind.title(), cax=ax.inset_axes((1.04, 0, 0.04, 1)))
+        return ax
+
+
+def _rounded(value: float, top: float) -> str:
+    """Write `value` to the digits that its colour shows beside the largest, `top`."""
+    decimals = 2 - int(np.floor(np.log10(top * 1.001)))
+    text = f"{value:z.{max(0, decimals)}f}" if -3 < decimals < 5 else f"{value:.0e}"
+    return text.replace("-", "−") if round(value, decimals + 2) else "0"
