@@ -6,7 +6,7 @@ near its largest; the next run works in what is orthogonal to them.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE,
 from sphering.core.spectrum import rank_within
 from sphering.solvers.operator import Covariance, Gram, Operator, solve_with
 from sphering.solvers.request import Request, Solution
+from sphering.sources.arrays import ArrayRows
 from sphering.sources.base import Source
 
 # Wider blocks use the processor better, and narrower ones converge in fewer products.
 WIDTH = 16
-
-# The widths that were quickest where a pass takes up to so many seconds for each column.
-_NARROW = ((6e-7, 4), (1.5e-6, 8))
 
 # A residual r puts the variance within r, and in practice r²/gap, of the truth.
 _RESIDUAL_SHARE = 0.1
@@ -48,7 +46,7 @@ _EVEN_BLOCK = 1e-3
 _DIGITS_IN_A_RUN = 24
 
 # A smaller basis is not worth sharing among threads.
-_SHARED_CELLS = 2**19
+_SHARED_CELLS = 2**20
 
 _MOST_PASSES = 2000
 
@@ -62,18 +60,19 @@ def solve(source: Source, request: Request) -> Solution:
     return solve_with(_leading, source, request)
 
 
-def block_width(source: Source) -> int:
-    """Return how many vectors to multiply at once: few, if the basis costs more than a pass."""
-    if source.sparsity is None or source.n_rows is None:
-        return WIDTH
-    seconds = source.sparsity.product * source.n_rows / source.layout.width
-    return next((width for most, width in _NARROW if seconds < most), WIDTH)
+def block_width(source: Source, count: int) -> int:
+    """Return how many vectors to multiply at once, to find `count` of them."""
+    if source.sparsity and source.n_rows:
+        return source.sparsity.block
+    # Where reading costs nothing, a quarter of the block halves a pass, and adds only a few.
+    is_at_hand = isinstance(source, ArrayRows) and source.slab is None
+    return next((width for width in (4, 8) if count <= width and is_at_hand), WIDTH)
 
 
 def goes_by_rows(source: Source) -> bool:
     """Tell whether the basis is better built of short vectors, with an entry for each row."""
     two_sided = source.sparsity is not None and source.sparsity.two_sided
-    return two_sided and source.n_rows is not None and 2 * source.n_rows < source.layout.width
+    return two_sided and source.n_rows is not None and source.n_rows < source.layout.width
 
 
 def basis_size(count: int, width: int = WIDTH) -> int:
@@ -89,7 +88,7 @@ def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Arra
         tolerance = min(tolerance, max(request.tol, rounding))
     limit = request.most_passes or _MOST_PASSES + covariance.passes + count
     variances, locked = np.empty(0), np.empty((0, covariance.size))
-    real, width = 0, block_width(covariance.source)
+    real, width = 0, block_width(covariance.source, count)
     if goes_by_rows(covariance.source) and (
         found := _by_rows(covariance, count, width, tolerance, limit)
     ):
@@ -204,21 +203,24 @@ def _run(
 
 def _take_out(basis: Array, block: Array) -> Array:
     """Subtract from `block` its projection on the orthonormal `basis`; return the overlap."""
+    # BLAS copies the basis for a product with a block, which two vectors do not make up for.
+    is_thin = len(block) <= 2
+
+    def along(at: slice) -> Array:
+        return np.matvec(basis[:, at], block[:, at]) if is_thin else block[:, at] @ basis[:, at].T
+
+    def subtract(run: Iterable[slice]) -> None:
+        for at in run:
+            block[:, at] -= (np.vecmat if is_thin else np.matmul)(overlap, basis[:, at])
+
     if basis.size <= _SHARED_CELLS:
-        overlap = block @ basis.T
-        block -= overlap @ basis
+        overlap = along(slice(None))
+        subtract([slice(None)])
         return overlap
     parts = threads.spans(basis.shape[1], -(-basis.shape[1] // threads.allowed()))
-    overlap = sum(
-        threads.share(lambda run: sum(block[:, at] @ basis[:, at].T for at in run), parts)
-    )
-
-    def subtract(run: Iterator[slice]) -> None:
-        for at in run:
-            block[:, at] -= overlap @ basis[:, at]
-
+    overlap = np.sum(threads.share(lambda run: sum(map(along, run)), parts), axis=0)
     threads.share(subtract, parts)
-    return np.asarray(overlap)
+    return overlap
 
 
 def _hides_ties(values: Array, width: int, tolerance: float) -> bool:

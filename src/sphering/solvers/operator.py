@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core import progress, threads
+from sphering.core import threads
 from sphering.core.linalg import extend_basis, graded_svd, root
 from sphering.core.precision import (
     ROUNDOFF,
@@ -82,10 +82,11 @@ class Covariance(Operator):
         in_range = 1 / SINGLE_RANGE < units.spread.min() <= units.spread.max() < SINGLE_RANGE
         self.precise = extreme or not in_range or units.layout.grain.tolerance != SINGLE_TOLERANCE
         self._total_roundoff = moments.roundoff
+        self.factors, self.trace = units.live / units.scale, units.divisor * units.total
 
     def times(self, vectors: Array) -> Array:
         width = len(self.units.live)
-        images = self._pass(vectors, self.precise, True)[:, :width] / self.units.scale
+        images = self._pass(vectors, self.precise, True)[:, :width] * self.factors
         return images if self.size == width else images[:, self.units.live]
 
     def rayleigh_ritz(self, basis: Array) -> tuple[Array, Array]:
@@ -121,23 +122,23 @@ class Covariance(Operator):
             return float(np.mean(along)) * (self.size - len(axes))
         self.passes += 1
         sums = summed(partial(_sums_outside, units, self._widened(axes)), self.source)
-        sums /= units.divisor * units.total
+        sums /= self.trace
         # An axis that is slightly off leaves some of its own variance outside: what it explains.
         cross, real = sums[:-1], variances > 0
         return float(sums[-1].sum() - (np.vecdot(cross, cross)[real] / variances[real]).sum())
 
     def _pass(self, vectors: Array, precise: bool, back: bool) -> Array:
-        units = self.units
         self.passes += 1
-        axes = self._widened(vectors) / units.scale
-        product = self.source.product(units, axes, precise=precise, back=back)
-        return product / (units.divisor * units.total)
+        axes = self._widened(vectors) * self.factors
+        return self.source.product(self.units, axes, precise=precise, back=back) / self.trace
 
     def _widened(self, vectors: Array) -> Array:
         """Return `vectors` with zeros for the constant columns."""
         live = self.units.live
+        if self.size == len(live):
+            return vectors
         axes = np.zeros((len(vectors), len(live)))
-        axes[:, live if self.size < len(live) else slice(None)] = vectors
+        axes[:, live] = vectors
         return axes
 
 
@@ -165,22 +166,19 @@ class Gram(Operator):
         self.size, self.passes = source.n_rows, covariance.passes
         self.diagonal = np.full(self.size, 1 / self.size)
         self.noise, self.random = covariance.noise, covariance.random
-        self._sides, self._live = SparseSides(source, units), units.live
-        self._factors = (units.live / units.scale / np.sqrt(units.divisor * units.total))[:, None]
+        self._sides = source.one_by_one(units) or SparseSides(source, units)
+        self._live = units.live
+        self._factors = covariance.factors / np.sqrt(covariance.trace)
 
     def times(self, vectors: Array) -> Array:
-        return self._sides.right(self._back(vectors) * self._factors).T
+        self.passes += 1
+        return self._sides.gram(vectors, self._factors)
 
     def axes(self, vectors: Array) -> Array:
         """Return the axes, each times its spread, that belong to these eigenvectors."""
-        return self._back(vectors)[self._live].T
-
-    def _back(self, vectors: Array) -> Array:
         self.passes += 1
-        with progress.one_pass(1) as advance:
-            images = self._sides.left(vectors.T)
-            advance(1)
-        return np.multiply(images, self._factors, out=images)
+        axes = self._sides.left(vectors, self._factors)
+        return axes if self._live.all() else axes.compress(self._live, axis=1)
 
 
 def solve_with(

@@ -37,8 +37,8 @@ class Triangle:
 class Sparsity(NamedTuple):
     """The seconds that a sparse row adds to each kind of pass; infinite where dense is quicker.
 
-    `diagonal` is that of the moments, and `product` is with 16 vectors. `two_sided` tells whether
-    the rows can be multiplied from the left as cheaply.
+    `diagonal` is that of the moments, and `product` is with `block` vectors, the number that suits
+    it. `two_sided` tells whether the rows can be multiplied from the left as cheaply.
     """
 
     moments: float
@@ -46,6 +46,7 @@ class Sparsity(NamedTuple):
     diagonal: float
     product: float
     two_sided: bool
+    block: int
 
 
 class Source(ABC):

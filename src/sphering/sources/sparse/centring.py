@@ -12,17 +12,18 @@ import numpy as np
 from sphering.core import threads
 from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
 from sphering.core.operations import Operation, Transform, combine
-from sphering.core.precision import DOUBLE, Array, DType
+from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.sources.sparse.products import Thin, lower_square
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
-# A mean within this many spreads costs products at most a bit or two if it is taken off afterwards.
-_MILD_MEAN = 2
+# A mean within this many spreads costs products a bit or two in float32, and one digit in float64,
+# if it is taken off afterwards.
+_MILD_MEAN = {SINGLE: 2, DOUBLE: 5.5}
 
 
-def full_columns(centre: Array, spread: Array) -> Array:
-    """Return the columns that must be centred before they are multiplied."""
-    return np.flatnonzero(np.abs(centre) > _MILD_MEAN * spread)
+def full_columns(centre: Array, spread: Array, dtype: DType) -> Array:
+    """Return the columns that must be centred before they are multiplied in `dtype`."""
+    return np.flatnonzero(np.abs(centre) > _MILD_MEAN[dtype] * spread)
 
 
 def dense_groups(entries: Entries, columns: Array) -> Iterator[tuple[slice, Array]]:

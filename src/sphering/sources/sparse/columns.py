@@ -18,34 +18,30 @@ from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
 
 class SparseSides:
-    """The products of Y, as `Source` defines it, from either side. Vectors are columns."""
+    """The products of Y, as `Source` defines it, from either side. Vectors are rows."""
 
     def __init__(self, source: SparseRows, units: Units) -> None:
-        self._entries, self._kernels, self._units = source.entries, source.kernels, units
+        self._source, self._units = source, units
         self._roots = 1.0 if source.weights is None else np.sqrt(source.weights)[:, None]
         self._full = full_columns(units.centre * units.live, units.spread, DOUBLE)
-        self._source = source
 
     def gram(self, vectors: Array, factors: Array) -> Array:
-        """Return Y diag(`factors`) Yᵀ `vectors`."""
-        if one_by_one := self._source.one_by_one(self._units, vectors.shape[1]):
-            return one_by_one.gram(vectors.T, factors).T
-        images = self.left(vectors)
-        images *= factors[:, None]
-        return self._centred(images).scores(self._entries, self._kernels) * self._roots
+        """Return `vectors` Y F² Yᵀ, for F = diag(`factors`)."""
+        centred = self._centred(self.left(vectors, factors) * factors)
+        return (centred.scores(self._source.entries, self._source.kernels) * self._roots).T
 
-    def left(self, vectors: Array) -> Array:
-        """Return Yᵀ `vectors`."""
-        centred, weighted = (
-            self._centred(np.empty((self._entries.shape[1], 0))),
-            vectors * self._roots,
-        )
-        total = centred.left_over[:, None].dot(-weighted.sum(axis=0, keepdims=True))
-        centred.add_back(self._entries, weighted, self._kernels, [], total)
-        return total
+    def left(self, vectors: Array, factors: Array) -> Array:
+        """Return `vectors` Y F."""
+        centred, weighted = self._centred(np.empty((0, len(factors)))), vectors.T * self._roots
+        with progress.one_pass(1) as advance:
+            total = centred.left_over[:, None].dot(-weighted.sum(axis=0, keepdims=True))
+            centred.add_back(self._source.entries, weighted, self._source.kernels, [], total)
+            advance(1)
+        total *= factors[:, None]
+        return total.T
 
     def _centred(self, vectors: Array) -> Centred:
-        return Centred(vectors.T, self._units.centre, self._units.remainder, self._full, DOUBLE)
+        return Centred(vectors, self._units.centre, self._units.remainder, self._full, DOUBLE)
 
 
 class SparseColumns(Columns):

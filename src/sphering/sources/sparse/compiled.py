@@ -1,6 +1,6 @@
 """Sparse products compiled by Numba. Import this only if it is installed.
 
-The dense side is a panel: `LANES` columns, so that one of its rows is one vector of the processor.
+The dense side is a panel, whose rows are each one cache line, and one vector of the processor.
 Numba does not vectorise such short loops, so the vector is a type of its own, with three
 instructions. The kernels release the GIL, and are kept on disk between runs.
 """
@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
-LANES = 16
+from sphering.sources.sparse.storage import CACHE_LINE
 
 
 class _Lanes(types.Type):
@@ -27,7 +27,9 @@ class _Lanes(types.Type):
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
         scalar = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(scalar, LANES))
+        super().__init__(
+            manager, lanes, ir.VectorType(scalar, 8 * CACHE_LINE // lanes.dtype.bitwidth)
+        )
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -60,7 +62,7 @@ def _add_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
         total, factor, lanes = arguments
         zeros, index = ir.Constant(lanes.type, None), ir.IntType(32)
         first = builder.insert_element(zeros, factor, index(0))
-        factors = builder.shuffle_vector(first, zeros, ir.VectorType(index, LANES)(None))
+        factors = builder.shuffle_vector(first, zeros, ir.VectorType(index, lanes.type.count)(None))
         fused = ["contract"]
         return builder.fadd(total, builder.fmul(factors, lanes, flags=fused), flags=fused)
 

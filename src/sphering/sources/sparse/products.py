@@ -10,13 +10,16 @@ import numpy as np
 
 from sphering.core import threads
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.sparse.storage import BLOCK_ENTRIES, SHARED_ENTRIES, Entries, block_size
+from sphering.sources.sparse.storage import (
+    BLOCK_ENTRIES,
+    CACHE_LINE,
+    SHARED_ENTRIES,
+    Entries,
+    block_size,
+)
 
 # Loading Numba takes half a second, which a fit of fewer entries would not win back.
 COMPILED_ENTRIES = 2**21
-
-# A panel's row that straddles two cache lines takes half as long again to add to.
-_CACHE_LINE = 64
 
 
 def kernels_for(entries: int) -> Any:
@@ -70,15 +73,15 @@ class Thin:
             entries = entries.astype(dtype)
         names = {"csr": "gather", "csc": "scatter", "coo": "scatter_entries"}
         kernel, height = getattr(kernels, names[entries.format]), entries.shape[0]
-        out = _aligned_zeros((len(self._panels), height, kernels.LANES), dtype)
+        out = _aligned_zeros((len(self._panels), height, self._panels.shape[2]), dtype)
         for panel, part in zip(self._panels, out, strict=True):
             kernel(entries.first, entries.second, entries.values, panel[rows], part)
-        return out.swapaxes(0, 1).reshape(height, len(out) * kernels.LANES)[:, :count]
+        return out.swapaxes(0, 1).reshape(height, len(out) * out.shape[2])[:, :count]
 
     @cached_property
     def _panels(self) -> Array:
         height, count = self.matrix.shape
-        lanes = _compiled().LANES
+        lanes = CACHE_LINE // self.matrix.itemsize
         places = threads.spans(count, lanes)
         panels = _aligned_zeros((len(places), height, lanes), self.matrix.dtype)
         for panel, place in zip(panels, places, strict=True):
@@ -102,6 +105,6 @@ def mirrored(lower: Array) -> Array:
 
 def _aligned_zeros(shape: tuple[int, int, int], dtype: DType) -> Array:
     size = shape[0] * shape[1] * shape[2]
-    room = np.zeros(size + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -room.ctypes.data % _CACHE_LINE // dtype.itemsize
+    room = np.zeros(size + CACHE_LINE // dtype.itemsize, dtype)
+    start = -room.ctypes.data % CACHE_LINE // dtype.itemsize
     return room[start : start + size].reshape(shape)

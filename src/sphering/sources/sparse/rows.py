@@ -99,8 +99,9 @@ class SparseRows(Rows):
         gram = filled * (self.density * self.n_rows * _PAIR[compiled] + 3 * _SCAN)
         if self.density > 2 * self.full_share:
             moments = gram = np.inf
-        two_sided = self._adds_up and self.entries.format != "coo"
-        return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product, two_sided)
+        two_sided = self._is_cached or (self._adds_up and self.entries.format != "coo")
+        block = 2 if self._is_cached else 8 if compiled and self.layout.dtype != SINGLE else 16
+        return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product, two_sided, block)
 
     def may_have_gaps(self) -> bool:
         return super().may_have_gaps() and bool(np.isnan(self.entries.values.max(initial=0)))
@@ -142,9 +143,8 @@ class SparseRows(Rows):
 
     def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
         count, width = axes.shape
-        if back and (one_by_one := self.one_by_one(units, count)):
-            images = one_by_one.scatter(axes)
-            return np.hstack([images, images @ axes.T])
+        if back and count <= MOST_VECTORS and (one_by_one := self.one_by_one(units)):
+            return one_by_one.product(axes)
         dtype = DOUBLE if precise else SINGLE
         full = centring.full_columns(units.centre * units.live, units.spread, dtype)
         slabs = self._product_slabs(count, len(full))
@@ -189,9 +189,9 @@ class SparseRows(Rows):
         slabs = self._product_slabs(operation.width, len(centred.full))
         return fill(out, operation, slabs, write, self.most_scans)
 
-    def one_by_one(self, units: Units, count: int) -> OneByOne | None:
-        """Return what multiplies `count` vectors one at a time, if that is the quicker way."""
-        if count > MOST_VECTORS or not self._is_cached:
+    def one_by_one(self, units: Units) -> OneByOne | None:
+        """Return what multiplies by a vector at a time, if the matrix is small enough for that."""
+        if not self._is_cached:
             return None
         if self._one_by_one is None or self._one_by_one.units is not units:
             self._one_by_one = OneByOne(self._piece(slice(0, self.n_rows)), self.weights, units)

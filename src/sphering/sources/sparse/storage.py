@@ -16,6 +16,9 @@ BLOCK_ENTRIES = 2**20
 # Fewer entries than this are not worth a thread.
 SHARED_ENTRIES = 2**17
 
+# Bytes in a row of a panel. One that straddles two cache lines takes half as long again to add to.
+CACHE_LINE = 64
+
 # A scan's masks of this many entries stay in the cache.
 _SCANNED = 2**17
 
