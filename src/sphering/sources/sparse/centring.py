@@ -13,7 +13,7 @@ from sphering.core import threads
 from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
 from sphering.core.operations import Operation, Transform, combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.sparse.products import Thin, lower_square
+from sphering.sources.sparse.products import Thin, lower_square, thin
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
 # A mean within this many spreads costs products a bit or two in float32, and one digit in float64,
@@ -45,26 +45,38 @@ class Centred:
         self.left_over = centre.astype(DOUBLE)
         self.left_over[full] -= self._shift
         self.left_over += remainder
-        columns = np.array(axes.T, dtype, order="C")
-        self._bias = (self.left_over @ axes.T).astype(dtype)
-        self._full_axes = columns[full]
-        columns[full] = 0
-        self._thin = Thin(columns)
+        self._offset = -(self.left_over @ axes.T).astype(dtype)
+        self._light_axes, self._full_axes = axes.T, axes.T[full].astype(dtype)
+        if len(full):
+            self._light_axes = np.array(axes.T, dtype, order="C")
+            self._light_axes[full] = 0
+        self._thins: dict[object, Thin] = {}
 
-    def scores(self, entries: Entries, kernels: object, kept: list[Array] | None = None) -> Array:
-        """Return Y axesᵀ. If the full columns are one block, it is appended to `kept`."""
-        scores = self._thin.times(entries, kernels)
+    def scores(
+        self,
+        entries: Entries,
+        kernels: object,
+        kept: list[Array] | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        """Return Y axesᵀ; in `out`, if it is given and has the working type.
+
+        If the full columns are one block, it is appended to `kept`.
+        """
+        if kernels not in self._thins:
+            self._thins[kernels] = thin(self._light_axes, self.dtype, kernels, self._offset)
+        scores = self._thins[kernels].times(entries, out)
         for group, block in self._full_blocks(entries):
             scores += block @ self._full_axes[group]
             if kept is not None and block.shape[1] == len(self.full):
                 kept.append(block)
-        return combine(np.subtract, scores, self._bias, scores)
+        return scores
 
     def add_back(
         self, entries: Entries, scores: Array, kernels: object, kept: list[Array], total: Array
     ) -> None:
         """Add (Y + `left_over`)ᵀ `scores` to the (d, m) `total`."""
-        cross = Thin(scores).times(entries.T, kernels)
+        cross = thin(scores, scores.dtype, kernels).times(entries.T)
         for group, block in [(slice(None), kept[0])] if kept else self._full_blocks(entries):
             cross[self.full[group]] = block.T @ scores
         total += cross
@@ -121,6 +133,6 @@ def add_square(
     if block is not None:
         if roots is not None:
             block *= roots[:, None]
-        total[count:-1, :count] += Thin(block).times(entries.T, kernels).T
+        total[count:-1, :count] += thin(block, DOUBLE, kernels).times(entries.T).T
         total[count:-1, count:] += block.T @ block
         total[-1, count:] += ones @ block

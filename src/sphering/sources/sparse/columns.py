@@ -12,7 +12,7 @@ from sphering.core.units import Units
 from sphering.sources.columns import Columns
 from sphering.sources.sharing import OWN_SUMS_WIDTH
 from sphering.sources.sparse.centring import Centred, full_columns
-from sphering.sources.sparse.products import Thin, lower_square, mirrored
+from sphering.sources.sparse.products import lower_square, mirrored, thin
 from sphering.sources.sparse.rows import SparseRows
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
@@ -65,19 +65,20 @@ class SparseColumns(Columns):
         return mirrored(reduce(iadd, progress.share(work, self._bands(), most)))
 
     def _raw_combine(self, inflated: Array, out: Array) -> None:
-        thin = Thin(inflated.T)
+        if not len(out):
+            return
+        mixes = thin(inflated.T, DOUBLE, self.source.kernels)
 
         def work(bands: Iterator[slice]) -> None:
             for band in bands:
                 light, full = self._split(band)
                 part = out[:, band]
                 for place in threads.spans(light.shape[0], max(1, BLOCK_ENTRIES // 8 // len(out))):
-                    part[:, place] = thin.times(light.rows(place), self.source.kernels).T
+                    part[:, place] = mixes.times(light.rows(place)).T
                 for columns, block in full:
                     out[:, columns] = inflated @ block
 
-        if len(out):
-            progress.share(work, self._bands(), self.source.most_scans)
+        progress.share(work, self._bands(), self.source.most_scans)
 
     def _bands(self) -> list[slice]:
         width = self.source.layout.width

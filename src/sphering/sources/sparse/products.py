@@ -1,7 +1,7 @@
 """Products with a sparse matrix: SciPy's or, for large work where Numba is installed, its own."""
 
-from collections.abc import Iterator
-from functools import cache, cached_property, reduce
+from collections.abc import Iterable, Iterator
+from functools import cache, reduce
 from importlib import import_module
 from operator import iadd
 from typing import Any
@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from sphering.core import threads
+from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.sparse.storage import (
-    BLOCK_ENTRIES,
-    CACHE_LINE,
-    SHARED_ENTRIES,
-    Entries,
-    block_size,
-)
+from sphering.sources.rows import ALL
+from sphering.sources.sparse.storage import BLOCK_ENTRIES, CACHE_LINE, Entries, block_size
 
 # Loading Numba takes half a second, which a fit of fewer entries would not win back.
 COMPILED_ENTRIES = 2**21
+
+# SciPy fetches a row of the dense side for each entry. Past this size, narrow panels are quicker.
+_CACHED_BYTES = 2**24
 
 
 def kernels_for(entries: int) -> Any:
@@ -35,58 +34,133 @@ def _compiled() -> Any:
         return None
 
 
+def thin(matrix: Array, dtype: DType, kernels: Any, offset: Array | None = None) -> "Thin":
+    """Lay a dense (d, m) matrix out for products in `dtype`, by `kernels` or else by SciPy."""
+    is_compiled = kernels is not None and matrix.shape[1] > 1
+    return (_CompiledThin if is_compiled else Thin)(matrix, dtype, offset)
+
+
 class Thin:
-    """A dense (d, m) matrix, to be multiplied by sparse ones in its own type."""
+    """A dense matrix in panels of a few columns. The last may overlap the one before."""
 
-    def __init__(self, matrix: Array) -> None:
-        self.matrix = np.ascontiguousarray(matrix)
+    def __init__(self, matrix: Array, dtype: DType, offset: Array | None) -> None:
+        self._count, self._dtype, self._offset = matrix.shape[1], dtype, offset
+        lanes = min(self._count, self._lanes(matrix.size))
+        starts = (min(start, self._count - lanes) for start in range(0, self._count, lanes))
+        self._places = [slice(start, start + lanes) for start in starts]
+        self._panels = [self._panel(matrix[:, place]) for place in self._places]
 
-    def times(self, entries: Entries, kernels: Any) -> Array:
-        """Return `entries` @ this matrix. Threads share the entries, unless they are all busy."""
-        alone = len(entries.values) > SHARED_ENTRIES and threads.allowed() == 1
-        count, dtype = self.matrix.shape[1], self.matrix.dtype
-        height = entries.shape[0]
+    def times(self, entries: Entries, out: Array | None = None) -> Array:
+        """Return `entries` @ the matrix + the offset; in `out`, if that is given and of its type.
+
+        Threads share the entries, unless they are all busy.
+        """
+        out = out if out is not None and out.dtype == self._dtype else None
+        height, total, is_csr = entries.shape[0], len(entries.values), entries.format == "csr"
         # A part of CSC or COO adds to every row of the result, so it needs more entries than that.
-        size = max(block_size(len(entries.values)), 0 if entries.format == "csr" else 4 * height)
-        if len(entries.values) <= max(size, 2 * BLOCK_ENTRIES * alone):
-            return self._times(entries, slice(None), kernels)
-        shared = np.empty((height, count), dtype) if entries.format == "csr" else None
+        size = max(block_size(total, self._count), 0 if is_csr else 4 * height)
+        if total <= size or (total <= 2 * BLOCK_ENTRIES and threads.allowed() == 1):
+            return self._write(entries, out)
+        if is_csr:
+            result = np.empty((height, self._count), self._dtype) if out is None else out
 
-        def work(places: Iterator[slice]) -> Array:
-            total = np.zeros((height, count), dtype) if shared is None else shared
-            for place in places:
-                rows, columns, part = entries.part(place)
-                product = self._times(part, columns, kernels)
-                total[rows] = total[rows] + product if shared is None else product
-            return total
+            def write(run: Iterator[slice]) -> None:
+                for rows in run:
+                    self._write(entries.rows(rows), result[rows])
 
-        # The threads' own totals together hold no more numbers than there are entries.
-        most = None if shared is not None else max(2, len(entries.values) // (height * count))
-        totals = threads.share(work, entries.cut(size), most)
-        return reduce(iadd, totals) if shared is None else shared
+            threads.share(write, entries.cut(size), any_order=True)
+            return result
 
-    def _times(self, entries: Entries, rows: slice, kernels: Any) -> Array:
-        count, dtype = self.matrix.shape[1], self.matrix.dtype
-        if kernels is None or count < 4:
-            return entries.astype(dtype).scipy() @ self.matrix[rows]
+        def add(run: Iterator[slice]) -> list[Array]:
+            return self._sums(map(entries.part, run), height)
+
+        # The threads' own sums together hold no more numbers than there are entries.
+        sums = threads.share(add, entries.cut(size), max(2, total // (height * self._count)))
+        return self._joined(reduce(_added, sums), out)
+
+    def _lanes(self, cells: int) -> int:
+        is_cached = cells * self._dtype.itemsize <= _CACHED_BYTES
+        return self._count if is_cached else 2 * CACHE_LINE // self._dtype.itemsize
+
+    def _panel(self, columns: Array) -> Array:
+        return np.ascontiguousarray(columns, self._dtype)
+
+    def _write(self, entries: Entries, out: Array | None) -> Array:
+        return self._joined(self._sums([(ALL, entries)], entries.shape[0]), out)
+
+    def _sums(self, parts: Iterable[tuple[slice, Entries]], height: int) -> list[Array]:
+        """Return, for each panel, the sum of the parts' products with their rows of it."""
+        matrices = ((rows, part.astype(self._dtype).scipy()) for rows, part in parts)
+        products = ([matrix @ panel[rows] for panel in self._panels] for rows, matrix in matrices)
+        return reduce(_added, products)
+
+    def _joined(self, sums: list[Array], out: Array | None) -> Array:
+        """Put the panels' results side by side, and add the offset."""
+        result = sums[0][:, : self._count]
+        if len(sums) > 1:
+            result = np.empty((len(result), self._count), self._dtype)
+            for place, part in zip(self._places, sums, strict=True):
+                result[:, place] = part
+        if self._offset is not None:
+            return combine(np.add, result, self._offset, result if out is None else out)
+        return _delivered(result, out)
+
+
+class _CompiledThin(Thin):
+    """Each row of a panel is one line of the cache."""
+
+    def _lanes(self, cells: int) -> int:
+        return CACHE_LINE // self._dtype.itemsize
+
+    def _panel(self, columns: Array) -> Array:
+        panel = self._zeros(len(columns))
+        panel[:, : columns.shape[1]] = columns
+        return panel
+
+    def _write(self, entries: Entries, out: Array | None) -> Array:
+        """Write each row of a product with CSR just once, and where it belongs."""
+        if entries.format != "csr":
+            return super()._write(entries, out)
+        arrays, first = self._arrays(entries), self._zeros(2)
+        lanes, result = first.shape[1], out
+        if result is None or not result.flags.carray or self._count < lanes:
+            result = np.empty((entries.shape[0], max(self._count, lanes)), self._dtype)
+        for place, panel in zip(self._places, self._panels, strict=True):
+            if self._offset is not None:
+                first[0, : self._count] = self._offset[place]
+            _compiled().gather(*arrays, panel, first, result[:, place.start : place.start + lanes])
+        return result if result is out else _delivered(result[:, : self._count], out)
+
+    def _sums(self, parts: Iterable[tuple[slice, Entries]], height: int) -> list[Array]:
+        sums = [self._zeros(height) for _ in self._panels]
+        for rows, part in parts:
+            kernel = _compiled().scatter if part.format == "csc" else _compiled().scatter_entries
+            arrays = self._arrays(part)
+            for panel, total in zip(self._panels, sums, strict=True):
+                kernel(*arrays, panel[rows], total)
+        return sums
+
+    def _arrays(self, entries: Entries) -> tuple[Array, Array, Array]:
         if entries.values.dtype != SINGLE:  # Each further type would be compiled apart.
-            entries = entries.astype(dtype)
-        names = {"csr": "gather", "csc": "scatter", "coo": "scatter_entries"}
-        kernel, height = getattr(kernels, names[entries.format]), entries.shape[0]
-        out = _aligned_zeros((len(self._panels), height, self._panels.shape[2]), dtype)
-        for panel, part in zip(self._panels, out, strict=True):
-            kernel(entries.first, entries.second, entries.values, panel[rows], part)
-        return out.swapaxes(0, 1).reshape(height, len(out) * out.shape[2])[:, :count]
+            entries = entries.astype(self._dtype)
+        return entries.first, entries.second, entries.values
 
-    @cached_property
-    def _panels(self) -> Array:
-        height, count = self.matrix.shape
-        lanes = CACHE_LINE // self.matrix.itemsize
-        places = threads.spans(count, lanes)
-        panels = _aligned_zeros((len(places), height, lanes), self.matrix.dtype)
-        for panel, place in zip(panels, places, strict=True):
-            panel[:, : place.stop - place.start] = self.matrix[:, place]
-        return panels
+    def _zeros(self, height: int) -> Array:
+        room = np.zeros((height + 1) * CACHE_LINE, np.uint8)
+        start = -room.ctypes.data % CACHE_LINE
+        lines = room[start : start + height * CACHE_LINE].reshape(height, CACHE_LINE)
+        return lines.view(self._dtype)
+
+
+def _added(sums: list[Array], more: list[Array]) -> list[Array]:
+    return list(map(iadd, sums, more))
+
+
+def _delivered(result: Array, out: Array | None) -> Array:
+    if out is None:
+        return result
+    out[...] = result
+    return out
 
 
 def lower_square(entries: Entries, kernels: Any) -> Array:
@@ -101,10 +175,3 @@ def lower_square(entries: Entries, kernels: Any) -> Array:
 def mirrored(lower: Array) -> Array:
     """Return the symmetric matrix that has this lower triangle."""
     return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
-
-
-def _aligned_zeros(shape: tuple[int, int, int], dtype: DType) -> Array:
-    size = shape[0] * shape[1] * shape[2]
-    room = np.zeros(size + CACHE_LINE // dtype.itemsize, dtype)
-    start = -room.ctypes.data % CACHE_LINE // dtype.itemsize
-    return room[start : start + size].reshape(shape)

@@ -147,7 +147,7 @@ class SparseRows(Rows):
             return one_by_one.product(axes)
         dtype = DOUBLE if precise else SINGLE
         full = centring.full_columns(units.centre * units.live, units.spread, dtype)
-        slabs = self._product_slabs(count, len(full))
+        slabs = self._product_slabs(count, len(full), back=True)
         longest = max(slab.stop - slab.start for slab in slabs)
         dtype = DOUBLE if longest > _SINGLE_TERMS else dtype
         centred = Centred(axes, units.centre, units.remainder, full, dtype)
@@ -179,14 +179,16 @@ class SparseRows(Rows):
             return super().apply(operation, out)
 
         def write(slab: slice, target: Array) -> None:
-            target[...] = centred.scores(self._piece(slab), self.kernels)
+            scores = centred.scores(self._piece(slab), self.kernels, None, target)
+            if scores is not target:
+                target[...] = scores
             if not is_finite(target):
                 # Dense blocks name the cell or the row that is to blame.
                 for place, values, _ in self.blocks(slab, self.slab):
                     rows = slice(place.start - slab.start, place.stop - slab.start)
                     self._run(operation, values, target[rows], place.start)
 
-        slabs = self._product_slabs(operation.width, len(centred.full))
+        slabs = self._product_slabs(operation.width, len(centred.full), back=False)
         return fill(out, operation, slabs, write, self.most_scans)
 
     def one_by_one(self, units: Units) -> OneByOne | None:
@@ -232,14 +234,17 @@ class SparseRows(Rows):
         room = max(2 * BLOCK_ENTRIES, len(self.entries.values) // 2)
         return self.entries.format != "csr" and self._adds_up and self.n_rows * count <= room
 
-    def _product_slabs(self, count: int, full: int) -> list[slice]:
+    def _product_slabs(self, count: int, full: int, *, back: bool) -> list[slice]:
         """Cut the rows for a product with `count` vectors, in which `full` columns are dense."""
         if self._stays_whole(count) and not (full and self.entries.format == "coo"):
             return [slice(0, self.n_rows)]
+        total, lines = len(self.entries.values), max(1, 4 * BLOCK_ENTRIES // (count + full))
+        if not back:
+            # The scores of a slab stay in the cache until they are checked.
+            return self._cut(block_size(total, count), max(1, lines // 16))
         # A slab goes through a (d, m) matrix, so it needs several entries for each column.
-        total, least = len(self.entries.values), 32 * self.layout.width
-        lines = max(_SINGLE_TERMS, least * self.n_rows // max(1, total))
-        lines = min(lines, max(1, 4 * BLOCK_ENTRIES // (count + full)))
+        least = 32 * self.layout.width
+        lines = min(lines, max(_SINGLE_TERMS, least * self.n_rows // max(1, total)))
         return self._cut(max(block_size(total), min(least, total // 2)), lines)
 
     def _piece(self, slab: slice) -> Entries:
@@ -258,7 +263,7 @@ class SparseRows(Rows):
         if entries.format == "csc":
 
             def of_columns(run: Iterator[slice]) -> list[Array]:
-                parts = (entries.part(place)[2].tidy() for place in run)
+                parts = (entries.part(place)[1].tidy() for place in run)
                 return [centring.raw_sums(part, weights, powers) for part in parts]
 
             return np.hstack([*chain(*progress.share(of_columns, entries.cut(size)))])
@@ -278,7 +283,7 @@ class SparseRows(Rows):
             blocks = ((Block(slab, values, weights), shift[group]) for group, values in groups)
             return np.hstack([dense_sums([block], near, True, False) for block, near in blocks])
 
-        return self._total(of, self._product_slabs(1, len(full)), self.most_scans)
+        return self._total(of, self._product_slabs(1, len(full), back=True), self.most_scans)
 
     def _square(self, full: Array, shift: Array) -> tuple[Array, Array]:
         """Return Σ w y yᵀ and Σ w y, for y = x − shift."""

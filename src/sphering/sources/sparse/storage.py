@@ -1,6 +1,8 @@
 """Parts of a SciPy sparse matrix, cut without changing it and mostly without a copy."""
 
+import copy
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,7 +24,7 @@ CACHE_LINE = 64
 # A scan's masks of this many entries stay in the cache.
 _SCANNED = 2**17
 
-_CLASSES = {"csr": sparse.csr_array, "csc": sparse.csc_array}
+_COMPRESSED = ("csr", "csc")
 _FLIPPED = {"csr": "csc", "csc": "csr", "coo": "coo"}
 
 
@@ -48,7 +50,7 @@ class Entries(NamedTuple):
     def of(cls, matrix: Any) -> "Entries":
         """Look at a matrix. COO whose rows or columns are in order is as good as CSR or CSC."""
         if matrix.format == "coo" and matrix.nnz > BLOCK_ENTRIES:
-            for axis, format in enumerate(_CLASSES):
+            for axis, format in enumerate(_COMPRESSED):
                 lines, indices = matrix.coords[axis], matrix.coords[1 - axis]
                 if _ascends(lines):
                     starts = lines.searchsorted(
@@ -56,7 +58,7 @@ class Entries(NamedTuple):
                     )
                     return cls(format, matrix.shape, matrix.data, starts, indices)
             return cls("coo", matrix.shape, matrix.data, *matrix.coords)
-        if matrix.format not in _CLASSES:
+        if matrix.format not in _COMPRESSED:
             matrix = matrix.tocsr()
         count = matrix.indptr[-1]
         values, indices = matrix.data[:count], matrix.indices[:count]
@@ -70,12 +72,11 @@ class Entries(NamedTuple):
 
     def scipy(self) -> Any:
         """Return a SciPy array on the same memory."""
+        matrix = copy.copy(_empty(self.format, self.shape))
         if self.format == "coo":
-            matrix = sparse.coo_array(self.shape)
             matrix.data, matrix.coords = self.values, (self.first, self.second)
             matrix.has_canonical_format = False
             return matrix
-        matrix = _CLASSES[self.format](self.shape)
         matrix.data, matrix.indices = self.values, self.second
         matrix.indptr = self.first.astype(self.second.dtype, copy=False)
         return matrix
@@ -132,20 +133,17 @@ class Entries(NamedTuple):
         return starts.cumsum(out=starts)
 
     def cut(self, size: int) -> list[slice]:
-        """Return places for `part`, of about `size` entries each."""
+        """Return places for `rows` of CSR, or else for `part`, of about `size` entries each."""
         if self.format == "coo":
             return threads.even_spans(len(self.values), size)
         return cuts(self.first, size)
 
-    def part(self, place: slice) -> tuple[slice, slice, "Entries"]:
-        """Return a view of some rows of CSR, columns of CSC or entries of COO, after its box."""
-        everything = slice(None)
-        if self.format == "csr":
-            return place, everything, self.rows(place)
+    def part(self, place: slice) -> tuple[slice, "Entries"]:
+        """Return a view of some columns of CSC or entries of COO, after the columns that it has."""
         if self.format == "csc":
-            return everything, place, self.T.rows(place).T
+            return place, self.T.rows(place).T
         arrays = (array[place] for array in (self.values, self.first, self.second))
-        return everything, everything, Entries("coo", self.shape, *arrays)
+        return slice(None), Entries("coo", self.shape, *arrays)
 
     def check(self) -> None:
         """Refuse an index outside the shape. SciPy does not, and its products then crash."""
@@ -175,9 +173,21 @@ def cuts(starts: Array, entries: int, lines: int | None = None) -> list[slice]:
     return runs
 
 
-def block_size(total: int) -> int:
-    """Return how many of `total` entries to put in a block, so that threads get one each."""
-    return min(BLOCK_ENTRIES, max(SHARED_ENTRIES, total - 1))
+def block_size(total: int, vectors: int = 0) -> int:
+    """Return how many of `total` entries to put in a block, so that threads get one each.
+
+    `vectors` is the width of a product that they go into. Other work takes longer than any.
+    """
+    least = 16 * SHARED_ENTRIES // max(8, vectors) if vectors else SHARED_ENTRIES
+    return min(BLOCK_ENTRIES, max(least, total - 1))
+
+
+@lru_cache(256)
+def _empty(format: str, shape: tuple[int, int]) -> Any:
+    """Return a SciPy array without its own arrays. A copy is ten times as quick as a new one."""
+    matrix = getattr(sparse, f"{format}_array")(shape)
+    matrix.indptr = None
+    return matrix
 
 
 def _ascends(lines: Array) -> bool:
