@@ -192,7 +192,7 @@ def test_wide_letters_count_twice():
 def test_dates_get_a_colour_bar_or_a_short_name(ax):
     pca, days = sphering.PCA(2).fit(IRIS.data), pd.Series(pd.date_range("2020", periods=150))
     texts = drawn(plot.scores(pca, IRIS.data, days.mask(days.index == 3), ax=ax))
-    assert "2020-03" in [each.get_text() for each in texts]
+    assert "2020-03-01" in [each.get_text() for each in texts]
     ax = plot.scores(pca, IRIS.data, days[days.index % 2], ax=Figure().subplots())
     assert [each.get_text() for each in ax.get_legend().texts] == ["2020-01-01", "2020-01-02"]
 
