@@ -4,12 +4,12 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from sphering.core import cosine, threads
+from sphering.core.caching import cached_property
 from sphering.core.maps import REFINED_AMPLIFICATION, Map
 from sphering.core.partition import Partition
 from sphering.core.precision import Array

@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from sphering.core import threads
+from sphering.core.caching import cached_property
 from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array
 
 # Products lose as many digits as the map amplifies. Up to this gain float32 keeps five, so a

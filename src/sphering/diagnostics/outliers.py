@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from sphering.core.caching import cached_property
 from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
 from sphering.diagnostics import limits

@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sphering.core.block_moments import BlockMoments
+from sphering.core.caching import cached_property
 from sphering.core.layout import Layout
 from sphering.core.local_maps import BlockMap, ConvMap, LocalMap
 from sphering.core.moments import Moments

@@ -1,13 +1,14 @@
 """Fit a model of tiles or patches, at once or a batch at a time."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sphering.core import memory, progress
 from sphering.core.block_moments import BlockMoments
+from sphering.core.caching import cached_property
 from sphering.core.filters import middle_filter
 from sphering.core.layout import Layout
 from sphering.core.maps import DenseMap

@@ -1,12 +1,12 @@
 """A fitted model with one spectrum, for the estimators and the command line alike."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from sphering.core import likelihood
+from sphering.core.caching import cached_property
 from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.maps import Map

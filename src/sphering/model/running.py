@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from sphering.core.caching import cached_property
 from sphering.core.layout import Layout
 from sphering.core.moments import Moments
 from sphering.model.fitting import fit

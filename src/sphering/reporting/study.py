@@ -1,11 +1,11 @@
 """The fit and the rows that a report is about, and the figures that several sections need."""
 
 import unicodedata
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sphering.core.caching import cached_property
 from sphering.diagnostics.choosing import picks
 from sphering.diagnostics.outliers import Outliers, judge
 from sphering.diagnostics.projection import feature_names, model_of

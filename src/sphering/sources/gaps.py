@@ -5,11 +5,12 @@ Nothing is copied whole: each block is mended as it is read.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from sphering.core.caching import cached_property
 from sphering.core.imputer import Imputer
 from sphering.core.maps import Map
 from sphering.core.moments import Moments

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from itertools import accumulate
 from operator import add
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from dask.callbacks import Callback
 
 from sphering.core import memory, progress, threads
+from sphering.core.caching import cached_property
 from sphering.core.layout import Grain, Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import Array

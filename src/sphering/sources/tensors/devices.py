@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +10,7 @@ import array_api_compat as compat
 import numpy as np
 
 from sphering.core import linalg
+from sphering.core.caching import cached_property
 from sphering.core.layout import Grain, Layout
 from sphering.core.precision import DOUBLE, SINGLE, SINGLE_TOLERANCE, Array, DType
 from sphering.sources.checks import check_shape, check_type, type_name
