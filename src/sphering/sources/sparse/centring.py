@@ -45,7 +45,8 @@ class Centred:
         self.left_over = centre.astype(DOUBLE)
         self.left_over[full] -= self._shift
         self.left_over += remainder
-        self._offset = -(self.left_over @ axes.T).astype(dtype)
+        # BLAS would wake its threads, which then spin through the products.
+        self._offset = -np.einsum("kj,j->k", axes, self.left_over).astype(dtype)
         self._light_axes, self._full_axes = axes.T, axes.T[full].astype(dtype)
         if len(full):
             self._light_axes = np.array(axes.T, dtype, order="C")

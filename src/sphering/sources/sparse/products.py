@@ -17,9 +17,6 @@ from sphering.sources.sparse.storage import BLOCK_ENTRIES, CACHE_LINE, Entries, 
 # Loading Numba takes half a second, which a fit of fewer entries would not win back.
 COMPILED_ENTRIES = 2**21
 
-# SciPy fetches a row of the dense side for each entry. Past this size, narrow panels are quicker.
-_CACHED_BYTES = 2**24
-
 
 def kernels_for(entries: int) -> Any:
     """Return the module of compiled kernels if it is worth loading for this many entries."""
@@ -41,14 +38,11 @@ def thin(matrix: Array, dtype: DType, kernels: Any, offset: Array | None = None)
 
 
 class Thin:
-    """A dense matrix in panels of a few columns. The last may overlap the one before."""
+    """The dense side of products with sparse matrices, and an offset for each of its columns."""
 
     def __init__(self, matrix: Array, dtype: DType, offset: Array | None) -> None:
         self._count, self._dtype, self._offset = matrix.shape[1], dtype, offset
-        lanes = min(self._count, self._lanes(matrix.size))
-        starts = (min(start, self._count - lanes) for start in range(0, self._count, lanes))
-        self._places = [slice(start, start + lanes) for start in starts]
-        self._panels = [self._panel(matrix[:, place]) for place in self._places]
+        self._cells = self._laid_out(matrix)
 
     def times(self, entries: Entries, out: Array | None = None) -> Array:
         """Return `entries` @ the matrix + the offset; in `out`, if that is given and of its type.
@@ -71,89 +65,83 @@ class Thin:
             threads.share(write, entries.cut(size), any_order=True)
             return result
 
-        def add(run: Iterator[slice]) -> list[Array]:
-            return self._sums(map(entries.part, run), height)
+        def add(run: Iterator[slice]) -> Array:
+            return self._sum(map(entries.part, run), height)
 
         # The threads' own sums together hold no more numbers than there are entries.
         sums = threads.share(add, entries.cut(size), max(2, total // (height * self._count)))
-        return self._joined(reduce(_added, sums), out)
+        return self._finished(reduce(iadd, sums), out)
 
-    def _lanes(self, cells: int) -> int:
-        is_cached = cells * self._dtype.itemsize <= _CACHED_BYTES
-        return self._count if is_cached else 2 * CACHE_LINE // self._dtype.itemsize
-
-    def _panel(self, columns: Array) -> Array:
-        return np.ascontiguousarray(columns, self._dtype)
+    def _laid_out(self, matrix: Array) -> Array:
+        return np.ascontiguousarray(matrix, self._dtype)
 
     def _write(self, entries: Entries, out: Array | None) -> Array:
-        return self._joined(self._sums([(ALL, entries)], entries.shape[0]), out)
+        return self._finished(self._sum([(ALL, entries)], entries.shape[0]), out)
 
-    def _sums(self, parts: Iterable[tuple[slice, Entries]], height: int) -> list[Array]:
-        """Return, for each panel, the sum of the parts' products with their rows of it."""
-        matrices = ((rows, part.astype(self._dtype).scipy()) for rows, part in parts)
-        products = ([matrix @ panel[rows] for panel in self._panels] for rows, matrix in matrices)
-        return reduce(_added, products)
+    def _sum(self, parts: Iterable[tuple[slice, Entries]], height: int) -> Array:
+        """Add up the products of some columns of a matrix, which come after their places."""
+        products = (part.astype(self._dtype).scipy() @ self._cells[rows] for rows, part in parts)
+        return reduce(iadd, products)
 
-    def _joined(self, sums: list[Array], out: Array | None) -> Array:
-        """Put the panels' results side by side, and add the offset."""
-        result = sums[0][:, : self._count]
-        if len(sums) > 1:
-            result = np.empty((len(result), self._count), self._dtype)
-            for place, part in zip(self._places, sums, strict=True):
-                result[:, place] = part
-        if self._offset is not None:
-            return combine(np.add, result, self._offset, result if out is None else out)
-        return _delivered(result, out)
+    def _finished(self, total: Array, out: Array | None) -> Array:
+        if self._offset is None:
+            return _delivered(total, out)
+        return combine(np.add, total, self._offset, total if out is None else out)
 
 
 class _CompiledThin(Thin):
-    """Each row of a panel is one line of the cache."""
+    """The matrix in panels whose rows are lines of the cache. The last may overlap another."""
 
-    def _lanes(self, cells: int) -> int:
-        return CACHE_LINE // self._dtype.itemsize
-
-    def _panel(self, columns: Array) -> Array:
-        panel = self._zeros(len(columns))
-        panel[:, : columns.shape[1]] = columns
-        return panel
+    def _laid_out(self, matrix: Array) -> Array:
+        lanes = min(self._count, CACHE_LINE // self._dtype.itemsize)
+        starts = (min(start, self._count - lanes) for start in range(0, self._count, lanes))
+        self._places = [slice(start, start + lanes) for start in starts]
+        panels = self._zeros(len(self._places), len(matrix))
+        for panel, place in zip(panels, self._places, strict=True):
+            panel[:, :lanes] = matrix[:, place]
+        return panels
 
     def _write(self, entries: Entries, out: Array | None) -> Array:
         """Write each row of a product with CSR just once, and where it belongs."""
         if entries.format != "csr":
             return super()._write(entries, out)
-        arrays, first = self._arrays(entries), self._zeros(2)
+        arrays, (first,) = self._arrays(entries), self._zeros(1, 2)
         lanes, result = first.shape[1], out
         if result is None or not result.flags.carray or self._count < lanes:
             result = np.empty((entries.shape[0], max(self._count, lanes)), self._dtype)
-        for place, panel in zip(self._places, self._panels, strict=True):
+        for panel, place in zip(self._cells, self._places, strict=True):
             if self._offset is not None:
                 first[0, : self._count] = self._offset[place]
             _compiled().gather(*arrays, panel, first, result[:, place.start : place.start + lanes])
         return result if result is out else _delivered(result[:, : self._count], out)
 
-    def _sums(self, parts: Iterable[tuple[slice, Entries]], height: int) -> list[Array]:
-        sums = [self._zeros(height) for _ in self._panels]
+    def _sum(self, parts: Iterable[tuple[slice, Entries]], height: int) -> Array:
+        totals = self._zeros(len(self._places), height)
         for rows, part in parts:
             kernel = _compiled().scatter if part.format == "csc" else _compiled().scatter_entries
             arrays = self._arrays(part)
-            for panel, total in zip(self._panels, sums, strict=True):
+            for panel, total in zip(self._cells, totals, strict=True):
                 kernel(*arrays, panel[rows], total)
-        return sums
+        return totals
+
+    def _finished(self, total: Array, out: Array | None) -> Array:
+        if len(total) == 1:
+            return super()._finished(total[0, :, : self._count], out)
+        joined = np.empty((total.shape[1], self._count), self._dtype)
+        for panel, place in zip(total, self._places, strict=True):
+            joined[:, place] = panel
+        return super()._finished(joined, out)
 
     def _arrays(self, entries: Entries) -> tuple[Array, Array, Array]:
         if entries.values.dtype != SINGLE:  # Each further type would be compiled apart.
             entries = entries.astype(self._dtype)
         return entries.first, entries.second, entries.values
 
-    def _zeros(self, height: int) -> Array:
-        room = np.zeros((height + 1) * CACHE_LINE, np.uint8)
+    def _zeros(self, panels: int, height: int) -> Array:
+        size, lanes = panels * height * CACHE_LINE, CACHE_LINE // self._dtype.itemsize
+        room = np.zeros(size + CACHE_LINE, np.uint8)
         start = -room.ctypes.data % CACHE_LINE
-        lines = room[start : start + height * CACHE_LINE].reshape(height, CACHE_LINE)
-        return lines.view(self._dtype)
-
-
-def _added(sums: list[Array], more: list[Array]) -> list[Array]:
-    return list(map(iadd, sums, more))
+        return room[start : start + size].view(self._dtype).reshape(panels, height, lanes)
 
 
 def _delivered(result: Array, out: Array | None) -> Array:

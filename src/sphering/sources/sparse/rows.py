@@ -1,7 +1,7 @@
 """A sparse matrix as a source."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import chain
 from operator import iadd
 from typing import Any
@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sphering.core import progress, threads
+from sphering.core.caching import cached_property
 from sphering.core.layout import Grain, Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
@@ -177,6 +178,13 @@ class SparseRows(Rows):
         centred = None if self.density > _DENSE_TRANSFORM else _prepare(operation)
         if centred is None:
             return super().apply(operation, out)
+        total, width = len(self.entries.values), operation.width
+        if out is None and max(total, self.n_rows * width // 4) <= block_size(total, width):
+            with np.errstate(all="ignore"):
+                scores = centred.scores(self._piece(slice(0, self.n_rows)), self.kernels)
+                scores = scores.astype(operation.dtype, copy=False)
+                if is_finite(scores):
+                    return scores.reshape(self.n_rows, *operation.shape)
 
         def write(slab: slice, target: Array) -> None:
             scores = centred.scores(self._piece(slab), self.kernels, None, target)
