@@ -28,11 +28,15 @@ def from_factor(
     noise = units.noise[units.live]
     if rank is None:
         rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())
-    sizes = np.sqrt(units.column_variances[units.live])
-    plain = sizes.max() <= SIMILAR_UNITS * sizes.min()
-    if plain:
-        _, spreads, axes = np.linalg.svd(factor)
-        plain = blur(0, 0, spreads[0]) <= tolerance * spreads[max(rank - 1, 0)]
-    if not plain:
-        _, spreads, axes = jacobi_svd(factor)
+    spreads, axes = decomposed(factor, units, tolerance, rank)
     return assemble(mark_null(spreads**2, axes, noise, rank), axes, units, count=count)
+
+
+def decomposed(factor: Array, units: Units, tolerance: float, rank: int) -> tuple[Array, Array]:
+    """Return s and Vᵀ of a factor, by a plain SVD if that gets its `rank` real directions right."""
+    sizes = np.sqrt(units.column_variances[units.live])
+    if sizes.max() <= SIMILAR_UNITS * sizes.min():
+        _, spreads, axes = np.linalg.svd(factor, full_matrices=False)
+        if blur(0, 0, spreads[0]) <= tolerance * spreads[max(rank - 1, 0)]:
+            return spreads, axes
+    return jacobi_svd(factor)[1:]

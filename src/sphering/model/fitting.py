@@ -24,7 +24,6 @@ from sphering.sources.summary import Summary
 _SOLVERS: dict[str, Callable[[Source, Request], Solution]] = {
     "covariance_eigh": covariance.solve,
     "gram": gram.solve,
-    "arpack": lanczos.solve,
     "randomized": randomized.solve,
     "full": direct.solve,
 }
@@ -73,14 +72,19 @@ def _solve(source: Source, request: Request, solver: str) -> tuple[Solution, pla
     """Take the quickest route. If that is Lanczos, whose time is a guess, keep one in reserve."""
     (seconds, plan), *reserve = planner.routes(source, request, solver)
     wasted = 0
-    if plan.solver == "arpack" and reserve:
-        # Giving up when the reserve would have finished never costs more than twice the best.
-        wasted = max(2 * plan.passes, int(plan.passes * reserve[0].seconds / seconds))
+    if plan.solver == "arpack":
+        if reserve:
+            # Giving up when the reserve would have finished never costs more than twice the best.
+            wasted = max(2 * plan.passes, int(plan.passes * reserve[0].seconds / seconds))
         try:
-            solution = lanczos.solve(source, request._replace(most_passes=wasted))
+            solution = lanczos.solve(source, request._replace(most_passes=wasted or None))
             return solution, plan._replace(passes=solution.passes)
         except lanczos.NotConvergedError:
+            if not reserve:
+                raise
             plan = reserve[0].plan._replace(reason="the variances are too close for Lanczos")
+        except lanczos.OutOfReachError as error:
+            wasted, plan = error.args[0], planner.direct_plan(source, request)
     solution = _SOLVERS[plan.solver](source, request)
     return solution, planner.Plan(plan.solver, plan.reason, wasted + solution.passes, plan.memory)
 

@@ -12,12 +12,13 @@ from sphering.sources.base import Source
 from sphering.sources.rows import Rows
 
 # Seconds on two cores, fitted to `python -m benchmarks planner`. Only their ratios matter.
-_FLOP = 1.1e-11  # One float64 operation in a large product; float32 takes half as long.
+_FLOP = 9e-12  # One float64 operation in a large product; float32 takes half as long.
 _THIN_FLOP = 1.3e-11  # The same in a product with a block of vectors.
 _CELL = 4e-10  # Reading and centring one float64.
-_EIGEN = 1.1e-10  # Times the cube of the size, for all eigenvectors.
-_PARTIAL_EIGEN = 3.2e-11
-_SMALL_EIGEN = 7e-8  # Times its square: what does not run at the speed of a product.
+_EIGEN = 6e-11  # Times the cube of the size, for all eigenvectors.
+_PARTIAL_EIGEN = 1.8e-11
+_SMALL_EIGEN = 3.5e-8  # Times its square: what does not run at the speed of a product.
+_REPAIR = 6  # How many times as long it takes to decompose a singular covariance.
 _STEP = 3e-4  # The fixed cost of a Lanczos step, or of the Gram solver's passes.
 
 # Under this many multiplications no other solver can be quicker than the covariance.
@@ -92,6 +93,20 @@ def routes(source: Source, request: Request, solver: str) -> list[Route]:
     return fitting or chosen
 
 
+def direct_plan(source: Source, request: Request) -> Plan:
+    """Return the plan for data whose columns' units turned out too far apart for Lanczos."""
+    width = source.layout.width
+    offers = _offers(source, request, source.n_rows or max(_UNKNOWN_ROWS, width), width)
+    plan = offers.get("gram", offers["covariance_eigh"]).plan
+    memory.require(
+        plan.memory,
+        "The columns' units are too far apart to find so many components by Lanczos, and "
+        f"{plan.solver!r}",
+        "Ask for fewer components, or standardise the columns: scale=True, or a '-cor' method.",
+    )
+    return plan._replace(reason="the columns' units are too far apart for Lanczos")
+
+
 class _Job(NamedTuple):
     """What the estimates depend on: n rows of d columns, and k axes to expect."""
 
@@ -112,7 +127,7 @@ class _Job(NamedTuple):
     @property
     def wide(self) -> bool:
         """Whether the data is better read by columns."""
-        return isinstance(self.source, Rows) and self.n < self.d and not self.complete
+        return isinstance(self.source, Rows) and self.n <= self.d and not self.complete
 
     @property
     def asked(self) -> int | None:
@@ -155,8 +170,10 @@ def _covariance(job: _Job) -> Route:
     if source.sparsity and source.sparsity.moments < math.inf:
         seconds = n * source.sparsity.moments
     # With no more rows than columns the matrix is singular, and sure to need its repair.
-    floats = d * d * (4 if is_partial(d, job.asked) else 7 if n > d else 13)
-    return job.route("covariance_eigh", reason, seconds + _eigen(d, job.asked), 1, floats)
+    is_singular = n <= d and not is_partial(d, job.asked)
+    floats = d * d * (13 if is_singular else 4 if is_partial(d, job.asked) else 7)
+    seconds += _eigen(d, job.asked) * (_REPAIR if is_singular and job.k >= n - 1 else 1)
+    return job.route("covariance_eigh", reason, seconds, 1, floats)
 
 
 def _direct(job: _Job) -> Route:
@@ -187,7 +204,7 @@ def _randomized(job: _Job) -> Route:
 
 def _lanczos(job: _Job) -> Route:
     source, _, n, d, count = job
-    sparse, full, block = source.sparsity, lanczos.WIDTH, lanczos.block_width(source)
+    sparse, full, block = source.sparsity, lanczos.WIDTH, lanczos.block_width(source, count)
     # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
     passes = math.ceil(6 + 2.6 * count / full if job.single else 8 + 3 * count / full)
     basis = min(d, lanczos.basis_size(count, block))
@@ -209,7 +226,7 @@ def _lanczos(job: _Job) -> Route:
 
 def _eigen(size: int, count: int | None) -> float:
     if is_partial(size, count):
-        return _PARTIAL_EIGEN * size**3 + _SMALL_EIGEN * size * (size / 3 + 4 * (count or 0))
+        return _PARTIAL_EIGEN * size**3 + _SMALL_EIGEN * size * (size / 3 + 8 * (count or 0))
     return _EIGEN * size**3 + _SMALL_EIGEN * size**2
 
 

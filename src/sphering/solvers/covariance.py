@@ -87,7 +87,9 @@ def _decompose(source: Source, moments: Moments, request: Request, passes: int) 
     null = values + error < noise.min() ** 2
     rank = len(values) if values[-1] > NULL_MARGIN * error + noise.max() ** 2 else None
     if not source.rereadable or ((values * tolerance > error) | null).all():
-        factor = np.sqrt(np.where(values > NULL_MARGIN * error, values, 0))[:, None] * axes
+        # In mixed units, what is cut from a null direction is missed by the real ones too.
+        least = error if source.rereadable else NULL_MARGIN * error
+        factor = np.sqrt(np.where(values > least, values, 0))[:, None] * axes
     elif can_redo:
         raise _Coarse
     else:

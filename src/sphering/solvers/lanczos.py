@@ -34,6 +34,13 @@ _RANGE = {False: 1e4, True: 1e8}
 _LARGEST_SHARE = 0.25
 _LONG_SUMS = 8
 
+# Rounding leaks the largest variance into every vector, which blurs those under this share of the
+# total. In columns whose spreads are within this ratio, all that it hides is under their noise.
+_REACH, _SIMILAR_UNITS = 1e-20, 30
+
+# Whether a direction this near its noise is null depends on axes that Lanczos has not sought.
+_NOISE_MARGIN = 100
+
 # Variances this close, in tolerances, look like one to a block.
 _TIE = 100
 
@@ -53,6 +60,10 @@ _MOST_PASSES = 2000
 
 class NotConvergedError(np.linalg.LinAlgError):
     """Lanczos made all the passes that it was allowed."""
+
+
+class OutOfReachError(Exception):
+    """Only a solver that factors the data can find these variances. It holds the passes made."""
 
 
 def solve(source: Source, request: Request) -> Solution:
@@ -111,7 +122,19 @@ def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Arra
             images = covariance.times(axes) / values[:, None]
             axes = extend_basis(images, locked, covariance.random)
         locked = np.vstack([locked, axes])
-    return covariance.rayleigh_ritz(locked) if len(locked) else (np.empty(0), locked)
+    variances, axes = covariance.rayleigh_ritz(locked) if len(locked) else (variances, locked)
+    if _is_drowned(covariance, variances, axes, count):
+        raise OutOfReachError(covariance.passes)
+    return variances, axes
+
+
+def _is_drowned(covariance: Covariance, variances: Array, axes: Array, count: int) -> bool:
+    """Tell whether large columns' rounding could pass for small columns' variance, or hide it."""
+    if covariance.diagonal.max() <= _SIMILAR_UNITS**2 * covariance.diagonal.min():
+        return False
+    if len(variances) < count or variances[-1] <= _REACH:
+        return True
+    return rank_within(variances, axes, _NOISE_MARGIN * covariance.noise) < len(variances)
 
 
 def _is_sharp(covariance: Covariance, values: Array, axes: Array) -> bool:

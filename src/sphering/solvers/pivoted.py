@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from sphering.core import threads
-from sphering.core.linalg import jacobi_svd
-from sphering.core.precision import Array, blur
+from sphering.core.factor import decomposed
+from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.solvers.request import Request
 from sphering.sources.base import Triangle
@@ -38,9 +38,7 @@ def decompose(columns: Columns, request: Request) -> Spectrum:
         over_noise += Triangle(block / units.noise[place][units.live[place], None])
     rank = int((np.linalg.svd(over_noise.matrix, compute_uv=False) > 1).sum())
     stack_basis, triangle = _factor(np.vstack(triangles))
-    _, spreads, turn = np.linalg.svd(triangle.T, full_matrices=False)
-    if blur(0, 0, spreads[0]) > units.layout.grain.tolerance * 1e-3 * spreads[max(rank - 1, 0)]:
-        _, spreads, turn = jacobi_svd(triangle.T)
+    spreads, turn = decomposed(triangle.T, units, units.layout.grain.tolerance * 1e-3, rank)
 
     # Which axes are null shows only from the axes, and any of those may rank among the leading.
     noisy = spreads > units.noise[units.live].min()
