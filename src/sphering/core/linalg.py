@@ -1,5 +1,6 @@
 """Decompositions of small float64 matrices. Values descend, and vectors are rows."""
 
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -9,8 +10,9 @@ import numpy as np
 from sphering.core import memory, threads
 from sphering.core.precision import ROUNDOFF, Array, blur
 
-# LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it.
-_PARTIAL_SIZE = 400
+# LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it. Under
+# the second size it saves only milliseconds, which do not pay for importing SciPy.
+_PARTIAL_SIZE, LARGE_SIZE = 64, 400
 _PARTIAL_SHARE = 0.1
 
 # SciPy brings its own BLAS, whose threads fight NumPy's for the cores for a tenth of a second after
@@ -31,7 +33,8 @@ _REPAIR_MATRICES = 9
 
 def is_partial(size: int, count: int | None) -> bool:
     """Tell whether `eigen` would stop at `count` eigenvalues of a matrix of this size."""
-    return count is not None and size >= _PARTIAL_SIZE and count <= _PARTIAL_SHARE * size
+    least = _PARTIAL_SIZE if "scipy.linalg" in sys.modules else LARGE_SIZE
+    return count is not None and size >= least and count <= _PARTIAL_SHARE * size
 
 
 def eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:

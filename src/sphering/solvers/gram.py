@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sphering.core.linalg import eigen, is_partial, orthonormalise, repair
+from sphering.core.linalg import LARGE_SIZE, eigen, is_partial, orthonormalise, repair
 from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_RANGE, Array, blur
 from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
 from sphering.solvers import pivoted
@@ -104,7 +104,9 @@ def _left_axes(columns: Columns, request: Request) -> tuple[Array, Array, float,
     """Return the variances needed (0 if surely null), Uᵀ, the residual, its parts, the passes."""
     units, gram = columns.units, columns.gram()
     tolerance, floor = units.layout.grain.tolerance, units.noise[units.live].min() ** 2
-    values, left = columns.source.eigen(gram, request.components)
+    # The fit keeps no moments to find the dropped variances from, so it takes them if it can.
+    count = request.components if len(gram) >= LARGE_SIZE else None
+    values, left = columns.source.eigen(gram, count)
     error = blur(ROUNDOFF, gram.diagonal().max(), values[0])
     needed, passes = max(1, request.needed(values, units)), 1
     residual = gram.trace() - values[:needed].sum() if needed < len(gram) else 0.0

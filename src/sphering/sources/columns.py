@@ -13,7 +13,7 @@ from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.units import Units
 from sphering.sources.base import Partitioned
 from sphering.sources.rows import ALL, BLOCK_BYTES, SLAB_BYTES, Rows
-from sphering.sources.sharing import has_own_sums, is_brief
+from sphering.sources.sharing import has_own_sums, is_brief, is_mostly_product
 
 Result = TypeVar("Result")
 
@@ -71,14 +71,16 @@ class Columns:
             products = (np.dot(block, block.T) for _, block in blocks)
             return reduce(iadd, products, next(products).astype(DOUBLE, copy=False))
 
-        return reduce(iadd, self._sweep(work, dtype, self.units.rows))
+        rows, width = self.units.rows, len(self._factors)
+        return reduce(iadd, self._sweep(work, dtype, rows, alone=not has_own_sums(rows, width)))
 
     def _raw_combine(self, inflated: Array, out: Array) -> None:
         def work(blocks: Iterator[tuple[slice, Array]]) -> None:
             for place, block in blocks:
                 np.matmul(inflated, block, out=out[:, place])
 
-        self._sweep(work, DOUBLE, len(inflated), any_order=True)
+        alone = not self.source.read_cost and is_mostly_product(out.shape[1], *inflated.shape)
+        self._sweep(work, DOUBLE, len(inflated), alone=alone, any_order=True)
 
     def _raw_products(self, inflated: Array) -> Array:
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
@@ -95,6 +97,8 @@ class Columns:
         work: Callable[[Iterator[tuple[slice, Array]]], Result],
         dtype: DType,
         depth: int,
+        *,
+        alone: bool = False,
         any_order: bool = False,
     ) -> list[Result]:
         """Share out blocks of columns, each of which `work` multiplies by `depth` rows."""
@@ -110,8 +114,7 @@ class Columns:
         line = rows * dtype.itemsize
         step = max(512, BLOCK_BYTES // line, depth, min(8 * depth, 2 * SLAB_BYTES // line))
         step = math.ceil(width / max(1, round(width / step)))
-        is_deep = 2 * depth > rows and not has_own_sums(rows, width)
-        most = 1 if is_deep or is_brief(rows, width) else None
+        most = 1 if alone or is_brief(rows, width) else None
         bands = threads.spans(width, band) if band else threads.even_spans(width, step)
         return progress.share(lambda run: work(blocks(run)), bands, most, any_order=any_order)
 

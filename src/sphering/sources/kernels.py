@@ -61,7 +61,7 @@ def shifted(blocks: Iterable[Block], shift: Array) -> Iterator[tuple[Array, Arra
 
 def _suits_blas(values: Array) -> bool:
     """Tell whether `_times` can read a block in place."""
-    gapped = min(values.strides) == values.itemsize and values.shape[1] > _LOCKED_CELLS
+    gapped = min(values.strides) == values.itemsize and values.shape[1] ** 2 > _LOCKED_CELLS
     return values.flags.aligned and (values.flags.forc or gapped)
 
 
@@ -134,7 +134,8 @@ def product(
     bias = (axes @ remainder).astype(axes.dtype)
     cross, own, drift = np.zeros((count, width * back)), np.zeros((count, count)), np.zeros(count)
     for rows, roots in shifted(blocks, np.zeros(width, axes.dtype) if shift is None else shift):
-        scores = _times(axes, rows.T)
+        # OpenBLAS is a quarter quicker one way round in float32, and the other way in float64.
+        scores = _times(rows, axes.T).T if axes.dtype == SINGLE else _times(axes, rows.T)
         scores -= bias[:, None] * roots
         own += scores @ scores.T
         if back:

@@ -33,6 +33,10 @@ BLOCK_BYTES = 2**22
 _MOST_ROWS = 2**15
 _MOST_SQUARED_ROWS = 2**8
 
+# A product with so few vectors is bound by memory, and twice as fast if its block is read in place
+# from the core's own cache. That takes under a million bytes, and as few multiplications.
+_FEW_AXES, _SMALL_PRODUCT = 8, 900_000
+
 # How much to fetch at a time where reading makes a copy.
 SLAB_BYTES = 2**23
 
@@ -149,6 +153,9 @@ class Rows(Source):
         # Each block adds an (m, d) matrix to the total, so it needs several times m rows.
         size = max(self._rows_in(BLOCK_BYTES, axes.itemsize), min(8 * len(axes), 1024))
         size = min(size, _MOST_ROWS, self._rows_in(4 * SLAB_BYTES, axes.itemsize))
+        if len(axes) <= _FEW_AXES:
+            small = self._rows_in(_SMALL_PRODUCT, max(len(axes), axes.itemsize))
+            size = min(size, max(small, 8 * len(axes)))
         parts = self.sweep(lambda run: kernels.product(run, shift, remainder, axes, back), size)
         return reduce(iadd, parts)
 

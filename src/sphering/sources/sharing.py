@@ -16,7 +16,7 @@ BRIEF_CELLS = 2**20
 OWN_SUMS_WIDTH = 1536
 
 # With fewer terms than this many times their width, those sums cost more to make than they save.
-_OWN_SUMS_LENGTH = 6
+_OWN_SUMS_LENGTH = 3
 
 # With this many outputs, products are nine tenths of a transform, so BLAS's threads do nearly as
 # well as Python's. Up to this many multiplications, that loses less than their spinning would.
