@@ -132,7 +132,8 @@ def one_row():
 
 @case("9", "fit iris", 2)
 def iris():
-    return fits(datasets.load_iris().data)
+    X = datasets.load_iris().data
+    return fits(X, limit=lambda: np.linalg.eigh(X.T @ X))
 
 
 def bare_gram(X, k):
@@ -155,16 +156,21 @@ def wide_few():
     return fits(X, 50, bare_gram(X, 50))
 
 
-@case("12", "fit 20,000 × 4,096 float32, k = 50", 3)
-def large_few():
-    X = synthetic(20_000, 4096, np.float32)
-    passes, block = sphering.PCA(50).fit(X).plan_.passes, X[:16].copy()
+def bare_lanczos(X, k, width, step):
+    """Return the products with `width` vectors, in as many passes as the fit makes of them."""
+    passes, block = sphering.PCA(k).fit(X).plan_.passes, X[:width].copy()
 
     def bare():
         for _ in range(passes - 1):
-            in_threads(lambda rows: (block @ X[rows].T) @ X[rows], len(X), 256)
+            in_threads(lambda rows: (X[rows] @ block.T).T @ X[rows], len(X), step)
 
-    return fits(X, 50, bare)
+    return bare
+
+
+@case("12", "fit 20,000 × 4,096 float32, k = 50", 3)
+def large_few():
+    X = synthetic(20_000, 4096, np.float32)
+    return fits(X, 50, bare_lanczos(X, 50, 16, 256))
 
 
 @case("14", "partial_fit 10 × 4,000 × 768, k = 256 (Incremental)", 10)

@@ -1,12 +1,20 @@
 """Inputs and calls that the main table does not cover, each beside its best peer."""
 
 import numpy as np
+from scipy import linalg
 from sklearn import datasets, decomposition, pipeline, preprocessing
 from threadpoolctl import threadpool_limits
 
 import sphering
 from benchmarks.data import in_threads, synthetic, variance_error, whiteness_error
-from benchmarks.dense import bare_copy, bare_covariance, bare_gram, fits, whitened_pair
+from benchmarks.dense import (
+    bare_copy,
+    bare_covariance,
+    bare_gram,
+    bare_lanczos,
+    fits,
+    whitened_pair,
+)
 from benchmarks.harness import Contest, case
 
 
@@ -85,9 +93,9 @@ def scale():
     return Contest(lambda: sphering.PCA(scale=True).fit(X), lambda: peer.fit(X))
 
 
-def against_exact(X, k=None, solver="full"):
+def against_exact(X, k=None, solver="full", limit=None):
     """Compare with the scikit-learn solver that is right on this data."""
-    contest = fits(X, k)
+    contest = fits(X, k, limit)
     contest.peer = lambda: decomposition.PCA(k, svd_solver=solver).fit(X)
     return contest
 
@@ -106,12 +114,20 @@ def near_square_wide():
 
 @path("two", "fit 8,000 × 3,000, k = 2 (arpack)")
 def two_of_thousands():
-    return against_exact(synthetic(8000, 3000), 2, "arpack")
+    X = synthetic(8000, 3000)
+    return against_exact(X, 2, "arpack", bare_lanczos(X, 2, 4, 32))
 
 
 @path("noise", "fit 4,000 × 2,000 of pure noise, k = 10 (arpack)")
 def flat_spectrum():
-    return against_exact(np.random.default_rng(0).normal(size=(4000, 2000)), 10, "arpack")
+    X = np.random.default_rng(0).normal(size=(4000, 2000))
+
+    def bare():
+        # SciPy does both, since its threads and NumPy's would fight.
+        products = linalg.blas.dsyrk(1, X.T, lower=True)
+        linalg.eigh(products, subset_by_index=(1990, 1999), check_finite=False)
+
+    return against_exact(X, 10, "arpack", bare)
 
 
 @path("collinear", "fit 300,000 × 64, spreads over 7 decades (full)")
@@ -165,26 +181,44 @@ def one_thread():
     return fits(X, limit=lambda: np.dot(X.T, X))
 
 
-for name, load in (("digits", datasets.load_digits), ("cancer", datasets.load_breast_cancer)):
+def whitens(X, solver, axes_of):
+    """Compare whitening a small table. The limit takes its axes from `axes_of` the products."""
+    return Contest(
+        lambda: sphering.PCA(whiten=True).fit_transform(X),
+        lambda: decomposition.PCA(whiten=True, svd_solver=solver).fit_transform(X),
+        limit=lambda: X @ axes_of(X.T @ X),
+    )
 
-    @path(name, f"whiten {name}, fit and transform")
-    def small_table(load=load):
-        X = load().data
-        solver = "auto" if load is datasets.load_digits else "full"
-        return Contest(
-            lambda: sphering.PCA(whiten=True).fit_transform(X),
-            lambda: decomposition.PCA(whiten=True, svd_solver=solver).fit_transform(X),
-            limit=lambda: X @ np.linalg.eigh(X.T @ X)[1],
-        )
+
+@path("digits", "whiten digits, fit and transform")
+def digits():
+    return whitens(datasets.load_digits().data, "auto", lambda S: np.linalg.eigh(S)[1])
+
+
+@path("cancer", "whiten cancer, fit and transform (full)")
+def cancer():
+    def axes_of(S):
+        # The variances span 12 decades, so `eigh` cannot promise the least ones.
+        return linalg.lapack.dgejsv(np.linalg.cholesky(S).T, joba=2, jobr=0, jobp=0)[2]
+
+    return whitens(datasets.load_breast_cancer().data, "full", axes_of)
 
 
 @path("small-frame", "iris as a pandas frame, fit and transform")
 def small_frame():
+    import pandas as pd
+
     X = datasets.load_iris(as_frame=True).data
     ours, peer = (
         kind(2).set_output(transform="pandas") for kind in (sphering.PCA, decomposition.PCA)
     )
-    return Contest(lambda: ours.fit_transform(X), lambda: peer.fit_transform(X))
+
+    def bare():
+        values = X.to_numpy()
+        scores = values @ np.linalg.eigh(values.T @ values)[1][:, 2:]
+        return pd.DataFrame(scores, X.index, ["pca0", "pca1"], copy=False)
+
+    return Contest(lambda: ours.fit_transform(X), lambda: peer.fit_transform(X), limit=bare)
 
 
 @path("small-wide", "fit 60 × 2,000")
@@ -253,15 +287,18 @@ def moments():
 
 @path("cholesky", "Cholesky fit and transform, 20,000 × 1,000 (SciPy)")
 def cholesky():
-    from scipy.linalg import solve_triangular
-
     X = synthetic(20_000, 1000)
 
     def peer():
         lower = np.linalg.cholesky(np.cov(X, rowvar=False))
-        return solve_triangular(lower, (X - X.mean(axis=0)).T, lower=True).T
+        return linalg.solve_triangular(lower, (X - X.mean(axis=0)).T, lower=True).T
 
-    return Contest(lambda: sphering.Whitener("cholesky").fit_transform(X), peer, whiteness_error)
+    def bare():
+        upper = linalg.lapack.dpotrf(linalg.blas.dsyrk(1, X.T))[0]
+        return linalg.blas.dtrmm(1, linalg.lapack.dtrtri(upper)[0], X.T, trans_a=True)
+
+    ours = sphering.Whitener("cholesky")
+    return Contest(lambda: ours.fit_transform(X), peer, whiteness_error, bare)
 
 
 @path("mle", "fit 5,000 × 200, n_components='mle'")
