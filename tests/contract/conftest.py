@@ -4,9 +4,9 @@ import pytest
 import sphering
 from sphering.sources import frames, outputs, rows, sharing
 from sphering.sources.sparse import rows as sparse
-from sphering.sources.tensors import devices
-from sphering.sources.tensors import rows as device_rows
-from tests.contract.kinds import KINDS, to_numpy
+from sphering.sources.tensors import device
+from tests.contract.kinds import KINDS
+from tests.gpus import to_numpy
 
 EXACT_SOLVERS = ["auto", "covariance_eigh", "gram", "arpack", "full"]
 
@@ -61,8 +61,8 @@ def route(request, tmp_path, monkeypatch):
         monkeypatch.setattr(outputs, "STORED_BYTES", 1)
         monkeypatch.setattr(sparse, "_SMALL_CELLS", 0)
         monkeypatch.setattr(sparse, "_DENSE_TRANSFORM", 1)
-        monkeypatch.setattr(device_rows, "BLOCK_BYTES", 2**17)
-        monkeypatch.setattr(devices, "LARGE_MATRIX", 0)
+        monkeypatch.setattr(device, "BLOCK_BYTES", 2**17)
+        monkeypatch.setattr(device, "LARGE_MATRIX", 0)
     return Route(kind, solver, tmp_path)
 
 

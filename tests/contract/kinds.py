@@ -17,6 +17,7 @@ from scipy import sparse
 import sphering
 from sphering.sources.tensors.devices import device_of
 from sphering.sources.tensors.rows import DeviceRows
+from tests.gpus import GPUS
 
 
 def named(X):
@@ -84,10 +85,5 @@ KINDS = {
     "torch device": torch_device,
     "strict device": strict_device,
 }
-
-
-def to_numpy(result):
-    """Return what a transform gave as an array."""
-    if isinstance(result, type(array_api_strict.asarray(0))):
-        return np.from_dlpack(result)
-    return np.asarray(result)
+# Without its 64-bit mode JAX gives float32 results, which the hard cases do not expect.
+KINDS |= {name: lambda X, folder, name=name: GPUS[name](X) for name in GPUS if name != "jax gpu"}

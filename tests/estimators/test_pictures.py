@@ -12,8 +12,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import sphering
 from sphering import PCA, Batches, BlockWhitener, ConvWhitener, Whitener
 from sphering.core.maps import LowRankMap
-from tests.contract.kinds import KINDS, to_numpy
+from tests.contract.kinds import KINDS
 from tests.data import assert_restored, assert_white, correlated
+from tests.gpus import to_numpy
 from tests.pictures import crops, photographs, smooth
 
 WAYS = {

@@ -73,7 +73,7 @@ class Map(ABC):
 
     @property
     def bias(self) -> Array | None:
-        """forward(centre), if z = forward(x) − bias is quicker and as accurate; else None."""
+        """forward(centre), if z = forward(x) − bias is accurate enough; else None."""
         return None
 
     def per_column(self, values: Array) -> Array:
@@ -93,6 +93,7 @@ class Map(ABC):
         """Return this map with each array converted to a tensor; see `tensor_maps.for_tensors`."""
         other = self.with_arrays({name: convert(array) for name, array in self.arrays().items()})
         other.__dict__["needs_remainder"] = self.needs_remainder
+        other.__dict__["bias"] = None if self.bias is None else convert(self.bias)
         return other
 
     @cached_property

@@ -14,7 +14,9 @@ The `-cor` forms need no code of their own: their spectrum is that of standardis
 Each formula also takes a stack of spectra.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +43,7 @@ def pca(axes: Array, gains: Array) -> tuple[Array, Array]:
 
 def zca(axes: Array, gains: Array) -> tuple[Array, Array]:
     """Return W = Uᵀ diag(gains) U and its inverse, each as AᵀA, which is exactly symmetric."""
-    up, down = pca(axes, np.sqrt(gains))
+    up, down = pca(axes, gains**0.5)
     return up.mT @ up, down @ down.mT
 
 
@@ -72,11 +74,18 @@ class Cholesky(NamedTuple):
 
 
 def build_map(
-    spectrum: Spectrum, method: str, *, power: float, ridge: float, keep_rest: bool
+    spectrum: Spectrum,
+    method: str,
+    *,
+    power: float,
+    ridge: float,
+    keep_rest: bool,
+    run: Callable[..., tuple[Array, ...]] = call,
 ) -> Map:
     """Build the map whose gains are (variance + ridge)^(−power/2) along the spectrum's axes.
 
     With `keep_rest`, ZCA passes on what lies outside the axes, where it would otherwise drop it.
+    `run(zca, axes, gains)` may work that formula out elsewhere, such as on a GPU.
     """
     units, axes = spectrum.units, spectrum.axes
     count, width = axes.shape
@@ -101,7 +110,7 @@ def build_map(
         return LowRankMap(*common, units.scale, axes, gains, 0.0)
 
     formula = cholesky if method == "cholesky" else zca if keeps_shape else pca
-    whitening, coloring = formula(axes, gains)
+    whitening, coloring = (run if formula is zca else call)(formula, axes, gains)
     if units.standardised:
         whitening, coloring = whitening / units.spread, coloring * units.spread[:, None]
     return DenseMap(*common, whitening, coloring)

@@ -1,6 +1,8 @@
 """A fitted model with one spectrum, for the estimators and the command line alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -69,8 +71,9 @@ class Model(Fitted):
     @cached_property
     def map(self) -> Map:
         """Both directions."""
-        if self.stored_map is not None:
-            return self.stored_map
+        return self.stored_map or self._built(call)
+
+    def _built(self, run: Callable[..., tuple[Array, ...]]) -> Map:
         settings, found = self.settings, self.found
         with between_passes(found.units.rows, self.layout.width):
             if isinstance(found, Cholesky):
@@ -82,6 +85,7 @@ class Model(Fitted):
                 power=settings.exponent,
                 ridge=float(ridge),
                 keep_rest=settings.n_components is None,
+                run=run,
             )
 
     @cached_property
@@ -157,6 +161,9 @@ class Model(Fitted):
         """Return X as a source, if it has the fitted columns."""
         source = as_source(X, None, self.settings.sample_axis)
         self.layout.check(source.layout, "Whitener" if self.settings.method else "PCA")
+        is_built = self.stored_map is not None or "map" in self.__dict__
+        if not is_built and source.device and source.device.takes(self.layout.width):
+            self.__dict__["map"] = self._built(source.device.run)
         return source if self.settings.missing == "error" else mended(source, self.imputer)
 
     def _open_scores(self, Z: Any) -> Source:

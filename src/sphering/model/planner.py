@@ -1,7 +1,7 @@
 """Choose the cheapest exact solver that fits in memory, before any work is done."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sphering.core import memory
 from sphering.core.linalg import is_partial
@@ -10,6 +10,9 @@ from sphering.solvers import lanczos, randomized
 from sphering.solvers.request import Request
 from sphering.sources.base import Source
 from sphering.sources.rows import Rows
+
+if TYPE_CHECKING:
+    from sphering.sources.tensors.device import Device
 
 # Seconds on two cores, fitted to `python -m benchmarks planner`. Only their ratios matter.
 _FLOP = 9e-12  # One float64 operation in a large product; float32 takes half as long.
@@ -20,6 +23,12 @@ _PARTIAL_EIGEN = 1.8e-11
 _SMALL_EIGEN = 3.5e-8  # Times its square: what does not run at the speed of a product.
 _REPAIR = 6  # How many times as long it takes to decompose a singular covariance.
 _STEP = 3e-4  # The fixed cost of a Lanczos step, or of the Gram solver's passes.
+
+# A GPU reads this many times faster than those cores, and multiplies this many times faster. Most
+# have little float64 hardware. Its decompositions wait mostly for their steps and their transfers.
+_GPU_READS, _GPU_PRODUCTS, _GPU_SLOW_DOUBLE = 80, 220, 4
+_GPU_EIGEN = (1.5e-12, 1e-8, 1e-5)  # Times the cube of the size, its square, and the size.
+_GPU_STEP = 2e-3  # Starting a pass's kernels, and waiting for its result.
 
 # Under this many multiplications no other solver can be quicker than the covariance.
 _TRIVIAL = 2**21
@@ -137,7 +146,29 @@ class _Job(NamedTuple):
     @property
     def read(self) -> float:
         """The seconds that a pass spends on reading and centring."""
-        return self.n * self.d * (_CELL + self.source.read_cost)
+        return self.n * self.d * (_CELL + self.source.read_cost) / self.read_speed
+
+    @property
+    def gpu(self) -> "Device | None":
+        device = self.source.device
+        return device if device and device.computes else None
+
+    @property
+    def read_speed(self) -> float:
+        return _GPU_READS if self.gpu else 1
+
+    def product_speed(self, single: bool) -> float:
+        """How many times faster than the host the rows' place multiplies."""
+        if not self.gpu:
+            return 1
+        return _GPU_PRODUCTS if single or self.gpu.has_fast_double else _GPU_SLOW_DOUBLE
+
+    def eigen(self, size: int) -> float:
+        """The seconds that a matrix of the rows' products takes to decompose."""
+        if self.gpu and self.gpu.takes(size):
+            cubic, square, linear = _GPU_EIGEN
+            return ((cubic * size + square) * size + linear) * size
+        return _eigen(size, self.asked)
 
     def route(self, solver: str, reason: str, seconds: float, passes: int, floats: int) -> Route:
         """Describe a route whose own matrices hold this many float64 numbers."""
@@ -166,13 +197,13 @@ def _covariance(job: _Job) -> Route:
     elif job.complete and n < d:
         reason = f"the method needs all {d:,} axes"
     narrow = (job.single and source.rereadable) or source.layout.dtype.itemsize == 1
-    seconds = (job.read + n * d * d * _FLOP) * (0.5 if narrow else 1)
+    seconds = (job.read + n * d * d * _FLOP / job.product_speed(narrow)) * (0.5 if narrow else 1)
     if source.sparsity and source.sparsity.moments < math.inf:
         seconds = n * source.sparsity.moments
     # With no more rows than columns the matrix is singular, and sure to need its repair.
     is_singular = n <= d and not is_partial(d, job.asked)
     floats = d * d * (13 if is_singular else 4 if is_partial(d, job.asked) else 7)
-    seconds += _eigen(d, job.asked) * (_REPAIR if is_singular and job.k >= n - 1 else 1)
+    seconds += job.eigen(d) * (_REPAIR if is_singular and job.k >= n - 1 else 1)
     return job.route("covariance_eigh", reason, seconds, 1, floats)
 
 
@@ -190,8 +221,8 @@ def _gram(job: _Job) -> Route:
         seconds = n * (sparse.diagonal + sparse.gram + sparse.product * count / (2 * lanczos.WIDTH))
     else:
         seconds = (3 if sparse else 4) * job.read + 2 * n * d * source.band_cost
-        seconds += n * d * (n + 2 * count) * _FLOP
-    seconds += _STEP + _eigen(n, job.asked)
+        seconds += n * d * (n + 2 * count) * _FLOP / job.product_speed(False)
+    seconds += _STEP + job.eigen(n)
     reason = f"the data is wide, and its Gram matrix only {n:,} × {n:,}"
     return job.route("gram", reason, seconds, 3, count * d + 7 * n * n)
 
@@ -214,7 +245,9 @@ def _lanczos(job: _Job) -> Route:
     if sparse:
         step += n * sparse.product + 16 * full * d * _CELL
     else:
-        step += n * d * (4 * full * _THIN_FLOP * (0.5 if job.single else 1) + source.read_cost)
+        speed = min(job.read_speed, job.product_speed(job.single)) * (2 if job.single else 1)
+        step += n * d * (4 * full * _THIN_FLOP / speed + source.read_cost)
+        step += _GPU_STEP if job.gpu else 0
     # A quarter of the block takes twice the passes, each half as long.
     narrowing = math.sqrt(full / block)
     passes = math.ceil(passes * narrowing)

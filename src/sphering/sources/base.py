@@ -16,7 +16,7 @@ from sphering.core.precision import DOUBLE, Array, output_type
 from sphering.core.units import Units
 
 if TYPE_CHECKING:
-    from sphering.sources.tensors.devices import Device
+    from sphering.sources.tensors.device import Device
 
 Sum = TypeVar("Sum")
 

@@ -204,7 +204,7 @@ class Stream(Partitioned):
         if self.device is None:
             self._visit(lambda part, *_: add(part))
             return
-        from sphering.sources.tensors.rows import Pile
+        from sphering.sources.tensors.pile import Pile
 
         pile = Pile(add)
         self._visit(lambda part, *_: pile.add(part))

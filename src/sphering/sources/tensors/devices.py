@@ -9,122 +9,12 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from sphering.core import linalg
-from sphering.core.caching import cached_property
-from sphering.core.layout import Grain, Layout
-from sphering.core.precision import DOUBLE, SINGLE, SINGLE_TOLERANCE, Array, DType
-from sphering.sources.checks import check_shape, check_type, type_name
+from sphering.core.precision import DOUBLE, Array, DType
+from sphering.sources.checks import numpy_type
+from sphering.sources.tensors.device import Device
 
-# Below this size LAPACK on the host takes some 20 ms, and a GPU has too little work to gain.
-LARGE_MATRIX = 512
-
-
-class Device:
-    """Where some tensors live, for any library that follows the array API.
-
-    Attributes
-    ----------
-    xp : module
-        The library's array API namespace.
-    place
-        Its own name for the device.
-    is_host : bool
-        Whether NumPy can view the tensors' memory.
-    """
-
-    is_host = False
-
-    def __init__(self, xp: Any, place: Any) -> None:
-        self.xp, self.place = xp, place
-
-    def __str__(self) -> str:
-        return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.place}"
-
-    def put(self, array: Array) -> Any:
-        """Return a copy of `array` on the device."""
-        with self.exact():
-            return self.adopt(np.array(array, order="C"))
-
-    def adopt(self, array: Array) -> Any:
-        """Return a fresh `array` as a tensor, which may share its memory."""
-        return self.xp.asarray(array, device=self.place)
-
-    def get(self, tensor: Any) -> Array:
-        """Return a tensor of a NumPy type as an array: a view if it is on the host, else a copy."""
-        return np.from_dlpack(tensor, device="cpu")
-
-    def plain(self, tensor: Any) -> Any:
-        """Return the values of `tensor` alone, or refuse one that has none to read."""
-        return tensor
-
-    def exact(self) -> AbstractContextManager[Any]:
-        """Return a context in which this thread computes in the types that it is given."""
-        return nullcontext()
-
-    def rounds_products(self) -> bool:
-        """Tell whether float32 products lose digits even in `exact`, as they do under TF32."""
-        return False
-
-    def flattens_freely(self, tensor: Any) -> bool:
-        """Tell whether joining the axes of each sample makes no copy."""
-        return True
-
-    def may_overlap(self, a: Any, b: Any) -> bool:
-        """Tell whether two tensors might share memory."""
-        return True
-
-    def same_rows(self, a: Any, b: Any) -> bool:
-        """Tell whether each row of `a` surely starts where that of `b` does."""
-        return a is b
-
-    def holds(self, dtype: DType) -> bool:
-        """Tell whether the caller can have results of this type here."""
-        return dtype.itemsize < 8 or dtype.name in self._types
-
-    @property
-    def has_double(self) -> bool:
-        """Whether float64 can be used within `exact`. The promises cannot be kept without it."""
-        return self.holds(DOUBLE)
-
-    def cast(self, tensor: Any, dtype: DType) -> Any:
-        """Return `tensor` in a NumPy type's counterpart; itself if it has that type."""
-        return self.xp.astype(tensor, getattr(self.xp, dtype.name), copy=False)
-
-    def joined(self, tensors: list[Any]) -> Any:
-        """Return the rows of all these tensors as one."""
-        with self.exact():
-            return self.xp.concat(tensors) if tensors[1:] else tensors[0]
-
-    def layout(self, tensor: Any) -> Layout:
-        """Describe the samples. Floats that NumPy lacks are read as float32, at their own grain."""
-        shape, name = tuple(tensor.shape), type_name(tensor.dtype)
-        check_shape(shape)
-        if name.startswith(("bfloat", "float8")):
-            limits = self.xp.finfo(tensor.dtype)
-            eps = float(limits.eps)
-            tiny = eps * float(limits.smallest_normal)
-            return Layout(shape[1:], SINGLE, Grain(eps, tiny, SINGLE_TOLERANCE))
-        if name not in np.sctypeDict:
-            raise ValueError(f"X has type {tensor.dtype}. Convert it to float32.")
-        check_type(dtype := np.dtype(name))
-        return Layout(shape[1:], dtype, Grain.of(dtype))
-
-    def eigen(self, matrix: Array, count: int | None = None) -> tuple[Array, Array]:
-        """Do what `linalg.eigen` does, on the device if the matrix is large."""
-        size = len(matrix)
-        if self.is_host or size < LARGE_MATRIX or not self.has_double:
-            return linalg.eigen(matrix, count)
-        first = size - max(count or 0, 1) if linalg.is_partial(size, count) else 0
-        # Unlike LAPACK's, a GPU's routines need not guard against overflow and underflow.
-        unit = 2.0 ** int(np.frexp(matrix.diagonal().max())[1])
-        with self.exact():
-            values, vectors = self.xp.linalg.eigh(self.put(matrix) / unit)
-            values, vectors = self.get(values[first:]), self.get(vectors[:, first:])
-        return values[::-1] * unit, vectors.T[::-1].copy()
-
-    @cached_property
-    def _types(self) -> dict[str, Any]:
-        return self.xp.__array_namespace_info__().dtypes(device=self.place)
+# From this many bytes NumPy asks for huge pages, which a transfer fills four times as fast.
+_HUGE_BYTES = 2**22
 
 
 class Torch(Device):
@@ -135,7 +25,21 @@ class Torch(Device):
         self.is_host = place.type == "cpu"
 
     def get(self, tensor: Any) -> Array:
-        return tensor.numpy(force=True)
+        if tensor.is_cpu or tensor.nbytes < _HUGE_BYTES:
+            return tensor.numpy(force=True)
+        self.fetch(tensor, out := np.empty(tensor.shape, numpy_type(tensor.dtype)))
+        return out
+
+    def fetch(self, tensor: Any, out: Array) -> None:
+        import torch
+
+        torch.from_numpy(out).copy_(tensor)
+
+    @property
+    def name(self) -> str:
+        import torch
+
+        return torch.cuda.get_device_name(self.place) if self.place.type == "cuda" else ""
 
     def plain(self, tensor: Any) -> Any:
         import torch
@@ -170,8 +74,11 @@ class Torch(Device):
         backend: Any = torch.backends.cuda if self.place.type == "cuda" else torch.backends.mkldnn
         return backend.matmul.fp32_precision not in ("none", "ieee")
 
+    def affine(self, rows: Any, matrix: Any, bias: Any) -> Any:
+        return (-bias).addmm(rows, matrix.T)
+
     def flattens_freely(self, tensor: Any) -> bool:
-        return tensor[:1].is_contiguous()
+        return tensor.is_contiguous() or tensor[:1].is_contiguous()
 
     def may_overlap(self, a: Any, b: Any) -> bool:
         return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
@@ -188,6 +95,12 @@ class CuPy(Device):
 
     def get(self, tensor: Any) -> Array:
         return tensor.get()
+
+    @property
+    def name(self) -> str:
+        return (
+            import_module("cupy").cuda.runtime.getDeviceProperties(self.place.id)["name"].decode()
+        )
 
     def plain(self, tensor: Any) -> Any:
         with self.exact():
@@ -220,6 +133,10 @@ class Jax(Device):
 
     def get(self, tensor: Any) -> Array:
         return np.asarray(tensor)
+
+    @property
+    def name(self) -> str:
+        return self.place.device_kind if self.place else ""
 
     def plain(self, tensor: Any) -> Any:
         import jax

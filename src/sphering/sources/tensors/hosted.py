@@ -12,7 +12,8 @@ from sphering.core.precision import DOUBLE, SINGLE, Array
 from sphering.sources.arrays import ArrayRows
 from sphering.sources.checks import check_out, is_tensor, swapped, type_name
 from sphering.sources.rows import ALL, SLAB_BYTES, Rows
-from sphering.sources.tensors.devices import Device, device_of
+from sphering.sources.tensors.device import Device
+from sphering.sources.tensors.devices import device_of
 
 
 class HostRows(ArrayRows):
@@ -69,7 +70,7 @@ def open_tensor(data: Any, transposed: bool) -> Rows:
     tensor = swapped(device.plain(data)) if transposed else device.plain(data)
     if device.is_host and device.layout(tensor).dtype.name == type_name(tensor.dtype):
         return HostRows(tensor, device)
-    if device.is_host or not device.has_double:
+    if not device.computes:
         return TensorRows(tensor, device)
     from sphering.sources.tensors.rows import DeviceRows
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sphering.core import threads
 from sphering.core.precision import Array
-from sphering.sources.tensors.devices import Device
+from sphering.sources.tensors.device import Device
 
 # A GPU may add a product's terms one after another, so its error grows with their number. Runs of
 # this many are multiplied apart, in one batched call. That keeps the error near the host's, keeps
@@ -15,9 +15,9 @@ from sphering.sources.tensors.devices import Device
 RUN = 1024
 
 # The array API has no symmetric product. Bands of this many columns, each multiplied with those
-# from its own on, leave out a third of the arithmetic at 768 columns and up to 7/16 beyond.
-_BAND = 256
-_MOST_BANDS = 8
+# from its own on, leave out 5/12 of the arithmetic at 768 columns and up to 15/32 beyond.
+_BAND = 128
+_MOST_BANDS = 16
 
 # Some rows √w (x − shift), and their √w as a column; None if there are no weights.
 Shifted = tuple[Any, Any]
@@ -44,12 +44,13 @@ class Squares:
         for index, band in enumerate(self.bands):
             self.totals[index] += _cross(self.device.xp, block[:, band], block[:, band.start :])
 
-    def write(self, out: Array) -> Array:
-        """Write the whole symmetric sum to `out`, on the host, and return that."""
+    def strips(self) -> list[Any]:
+        """Return the whole symmetric sum, a band of rows at a time."""
+        xp = self.device.xp
+        done: list[Any] = []
         for band, total in zip(self.bands, self.totals, strict=True):
-            out[band, band.start :] = self.device.get(total)
-            out[band.stop :, band] = out[band, band.stop :].T
-        return out
+            done.append(xp.concat([*(above[:, band].T for above in done), total], axis=1))
+        return done
 
 
 def sums(device: Device, blocks: Iterable[Shifted], width: int, diagonal: bool) -> Array:
@@ -62,12 +63,8 @@ def sums(device: Device, blocks: Iterable[Shifted], width: int, diagonal: bool) 
         else:
             products.add(rows)
         first += _column_sums(xp, rows if roots is None else rows * roots)
-    if diagonal:
-        return np.stack([device.get(squares), device.get(first)])
-    total = np.empty((width + 1, width))
-    products.write(total[:-1])
-    total[-1] = device.get(first)
-    return total
+    above = [xp.reshape(squares, (1, width))] if diagonal else products.strips()
+    return fetched(device, [*above, xp.reshape(first, (1, width))])
 
 
 def product(
@@ -84,8 +81,9 @@ def product(
             cross += _cross(xp, scores, rows)
             drift += _column_sums(xp, scores if roots is None else scores * roots)
     if not back:
-        return device.get(own).copy()
-    return np.hstack([device.get(cross) - np.outer(device.get(drift), remainder), device.get(own)])
+        return fetched(device, [own])
+    cross -= xp.reshape(drift, (-1, 1)) * device.put(remainder.astype(np.float64))
+    return fetched(device, [xp.concat([cross, own], axis=1)])
 
 
 def triangle(device: Device, blocks: Iterable[Shifted], remainder: Array) -> Array:
@@ -98,6 +96,11 @@ def triangle(device: Device, blocks: Iterable[Shifted], remainder: Array) -> Arr
     return device.get(upper)
 
 
+def fetched(device: Device, parts: list[Any]) -> Array:
+    """Return the rows of these tensors in one transfer, as an array that may be changed."""
+    return np.require(device.get(device.joined(parts)), requirements=["C", "W"])
+
+
 def _runs(xp: Any, block: Any) -> Any:
     """Return a block that `whole_runs` cut as a stack of runs."""
     count, width = block.shape
@@ -107,8 +110,15 @@ def _runs(xp: Any, block: Any) -> Any:
 def _cross(xp: Any, left: Any, right: Any) -> Any:
     """Return leftᵀ right in float64."""
     products = xp.matrix_transpose(_runs(xp, left)) @ _runs(xp, right)
-    return xp.sum(products, axis=0, dtype=xp.float64)
+    return _added(xp, products)
 
 
 def _column_sums(xp: Any, block: Any) -> Any:
-    return xp.sum(xp.sum(_runs(xp, block), axis=1), axis=0, dtype=xp.float64)
+    return _added(xp, xp.sum(_runs(xp, block), axis=1))
+
+
+def _added(xp: Any, runs: Any) -> Any:
+    """Add up the runs' results in float64."""
+    if runs.shape[0] == 1:
+        return xp.astype(runs[0, ...], xp.float64, copy=False)
+    return xp.sum(runs, axis=0, dtype=xp.float64)

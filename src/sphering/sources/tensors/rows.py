@@ -1,33 +1,26 @@
 """Tensors on a GPU: the passes run there, and only their small results come to the host."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import array_api_compat as compat
 import numpy as np
 
 from sphering.core import progress, threads
-from sphering.core.maps import Map
 from sphering.core.moments import Moments
-from sphering.core.operations import Operation, to_integers
+from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.core.tensor_maps import for_tensors
 from sphering.core.units import Units
-from sphering.sources.base import Source, Triangle
-from sphering.sources.checks import check_finite, check_out, is_tensor
+from sphering.sources.base import Triangle
+from sphering.sources.checks import check_finite, type_name
 from sphering.sources.kernels import FAINT
 from sphering.sources.rows import ALL, SLAB_BYTES
-from sphering.sources.tensors import kernels
-from sphering.sources.tensors.devices import Device
-from sphering.sources.tensors.hosted import TensorRows, deliverable
+from sphering.sources.tensors import applying, kernels
+from sphering.sources.tensors.device import Device
+from sphering.sources.tensors.hosted import TensorRows
 from sphering.sources.tensors.kernels import RUN, Shifted, whole_runs
 
-# A GPU takes some 100 µs to read this much, which hides the time it takes to start a kernel.
-BLOCK_BYTES = 2**27
-
-# A map is copied to each device once, and lives there for as long as it does on the host.
-_copies: WeakKeyDictionary[Map, dict[Device, Map]] = WeakKeyDictionary()
+# Blocks that are only views take no room, and can be this many times as large.
+_VIEW_FACTOR = 4
 
 
 class DeviceRows(TensorRows):
@@ -43,7 +36,7 @@ class DeviceRows(TensorRows):
         return threads.spans(self.n_rows, max(size, self._rows_in(SLAB_BYTES, 8)))
 
     def refuse_bad_cell(self, *, gaps: bool = False) -> None:
-        for place in threads.spans(self.n_rows, self._rows_in(BLOCK_BYTES, 8)):
+        for place in threads.spans(self.n_rows, self._rows_in(self.device.block_bytes, 8)):
             if not self.is_finite(place):
                 check_finite(self.read(place), self.layout, self.first_row + place.start, gaps=gaps)
 
@@ -54,7 +47,8 @@ class DeviceRows(TensorRows):
             return self.layout.dtype.kind != "f" or bool(xp.all(xp.isfinite(self.cells(rows))))
 
     def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
-        return super().moments(precise=precise or self.device.rounds_products(), diagonal=diagonal)
+        precise |= self.layout.dtype != DOUBLE and self._sums_in_double(diagonal)
+        return super().moments(precise=precise, diagonal=diagonal)
 
     def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
         precise = precise or self.device.rounds_products()
@@ -66,53 +60,35 @@ class DeviceRows(TensorRows):
             return Triangle(kernels.triangle(self.device, blocks, units.remainder))
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
-        if not (operation.portable and operation.map.n_outputs and self.n_rows):
-            return super().apply(operation, out)
-        device, xp, shape = self.device, self.device.xp, (self.n_rows, *operation.shape)
-        operation = deliverable(operation, device, out)
-        if out is not None:
-            check_out(out, shape)
-        widest = max(self.layout.width, operation.width)
-        places = threads.spans(self.n_rows, max(1, BLOCK_BYTES // (8 * widest)))
-        with device.exact(), np.errstate(all="ignore"), progress.Work("Writing"):
-            results = self._results(operation, places)
-            if out is None and (len(places) == 1 or not compat.is_writeable_array(self.tensor)):
-                return xp.reshape(device.joined(list(results)), shape)
-            if out is None:
-                out = xp.empty(shape, dtype=getattr(xp, operation.dtype.name), device=device.place)
-            elif is_tensor(out) and device.same_rows(out, self.tensor):
-                self.refuse_bad_cell()  # Found at the end, it would leave X overwritten.
-            elif is_tensor(out) and device.may_overlap(out, self.tensor):
-                results = iter(list(results))  # No row is overwritten before all have been read.
-            for result, place in zip(results, places, strict=True):
-                result = xp.reshape(result, (result.shape[0], *out.shape[1:]))
-                out[place, ...] = result if is_tensor(out) else device.get(result)
-        return out
+        if operation.portable and operation.map.n_outputs and self.n_rows:
+            return applying.apply(self, operation, out)
+        return super().apply(operation, out)
 
-    def _results(self, operation: Operation, places: list[slice]) -> Iterator[Any]:
-        """Yield each block's results. Only after the last does the host wait to check them."""
-        device, xp, dtype = self.device, self.device.xp, operation.dtype
-        map = operation.whole_map if device.rounds_products() else operation.map
-        copies = _copies.setdefault(map, {})
-        if device not in copies:
-            copies[device] = for_tensors(map, xp).converted(device.put)
-        moved, sums = operation.on(copies[device], xp), []
-        with progress.one_pass(len(places)) as advance:
-            for place in places:
-                result = moved.compute(device.cast(self.cells(place), map.centre.dtype), None)
-                result = device.cast(result, dtype) if dtype.kind == "f" else result
-                sums.append(xp.sum(result, dtype=xp.float32 if dtype.itemsize <= 4 else None))
-                yield result if dtype.kind == "f" else to_integers(result, dtype, xp)
-                advance(1)
-        # A sum that is not finite marks a block to do again on the host, which names the cell.
-        for index in np.flatnonzero(~np.isfinite(device.get(xp.stack(sums)))):
-            self._run(operation, self.read(places[index]), None, places[index].start)
+    def explain(self, operation: Operation, rows: slice) -> None:
+        """Do these rows again on the host, which raises an error that names any cell to blame."""
+        self._run(operation, self.read(rows), None, rows.start)
+
+    def is_ready(self, dtype: DType) -> bool:
+        """Tell whether products in this type can read the rows where they are."""
+        is_table = self.tensor.ndim == 2 and self.device.flattens_freely(self.tensor)
+        return is_table and type_name(self.tensor.dtype) == dtype.type.__name__
+
+    def fit_for(self, floats: Any, cells: Any) -> Any:
+        """Return `cells` in the type of `floats`, or in one that arithmetic with them widens."""
+        if self.layout.dtype == SINGLE:
+            return cells
+        return self.device.xp.astype(cells, floats.dtype, copy=False)
+
+    def _sums_in_double(self, diagonal: bool) -> bool:
+        """Tell whether float32 products would be too coarse, or no quicker."""
+        return not diagonal and (self.device.has_fast_double or self.device.rounds_products())
 
     def _sums(self, shift: Array, diagonal: bool, exact: bool = False) -> tuple[Array, Array]:
         device, width = self.device, len(shift)
-        dtype = DOUBLE if device.rounds_products() else shift.dtype
+        dtype = DOUBLE if self._sums_in_double(diagonal) else shift.dtype
         with device.exact():
-            total = kernels.sums(device, self._shifted(shift, dtype), width, diagonal)
+            blocks = self._shifted(shift, dtype, lean=not diagonal)
+            total = kernels.sums(device, blocks, width, diagonal)
             squares = total[0] if diagonal else total[:-1].reshape(-1)[:: width + 1]
             faint = np.flatnonzero(squares < FAINT * self.n_rows / RUN)
             if len(faint) and dtype == SINGLE and not exact:
@@ -123,65 +99,34 @@ class DeviceRows(TensorRows):
 
     def _product(self, shift: Array | None, remainder: Array, axes: Array, back: bool) -> Array:
         with self.device.exact():
-            blocks = self._shifted(shift, axes.dtype)
+            is_thin = 2 * _VIEW_FACTOR * len(axes) <= axes.shape[1]
+            blocks = self._shifted(shift, axes.dtype, lean=is_thin)
             return kernels.product(self.device, blocks, remainder, axes, back)
 
     def _shifted(
-        self, shift: Array | None, dtype: DType, columns: Array | None = None
+        self, shift: Array | None, dtype: DType, columns: Array | None = None, lean: bool = False
     ) -> Iterator[Shifted]:
-        """Yield √w (x − shift) and √w for each block, in `dtype`; for some `columns`, or all."""
+        """Yield √w (x − shift) and √w for each block, in `dtype`; for some `columns`, or all.
+
+        `lean` tells that what the caller makes of a block is much smaller than the block.
+        """
         device, chosen = self.device, ALL if columns is None else columns
-        centre = None if shift is None else device.put(shift[chosen].astype(dtype))
+        idle = shift is None or not shift.any()
+        centre = None if shift is None or idle else device.put(shift[chosen].astype(dtype))
         picks = None if columns is None else device.put(columns)
         weights = self.weights
         roots = None if weights is None else device.put(np.sqrt(weights).astype(dtype)[:, None])
-        places = whole_runs(self.n_rows, self._rows_in(BLOCK_BYTES, dtype.itemsize))
+        are_views = idle and weights is None and self.is_ready(dtype)
+        size = self.device.block_bytes * (_VIEW_FACTOR if lean and are_views else 1)
+        places = whole_runs(self.n_rows, self._rows_in(size, dtype.itemsize))
         with progress.one_pass(len(places)) as advance:
             for place in places:
                 rows = self.cells(place)
                 rows = rows if picks is None else device.xp.take(rows, picks, axis=1)
-                rows = device.cast(rows, dtype)
-                rows = rows if centre is None else rows - centre
+                rows = (
+                    device.cast(rows, dtype)
+                    if centre is None
+                    else self.fit_for(centre, rows) - centre
+                )
                 yield (rows, None) if roots is None else (rows * roots[place, :], roots[place, :])
                 advance(1)
-
-
-class Pile:
-    """Joins small batches on their device, so that each need not send its own sums to the host."""
-
-    def __init__(self, use: Callable[[Source], None]) -> None:
-        self._use = use
-        self._parts: list[DeviceRows] = []
-        self._cells = 0
-
-    def add(self, part: Source) -> None:
-        """Pass `part` on to `use`, now or together with later ones."""
-        is_small = 8 * (part.n_rows or 0) * part.layout.width <= BLOCK_BYTES
-        # One with a bad cell goes alone, so that a refusal can name its batch.
-        if not (isinstance(part, DeviceRows) and is_small and part.is_finite(ALL)):
-            self.flush()
-            self._use(part)
-            return
-        if any(
-            each.device is not part.device or each.layout != part.layout for each in self._parts[:1]
-        ):
-            self.flush()
-        with part.device.exact():
-            # A loader may fill the same memory with its next batch.
-            part.tensor = part.device.xp.asarray(part.cells(ALL), copy=True)
-        self._parts.append(part)
-        self._cells += part.n_rows * part.layout.width
-        if self._cells * part.layout.dtype.itemsize >= BLOCK_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        """Pass on the batches that are waiting."""
-        parts, self._parts, self._cells = self._parts, [], 0
-        if not parts:
-            return
-        device = parts[0].device
-        joined = DeviceRows(device.joined([part.tensor for part in parts]), device)
-        joined.layout = parts[0].layout
-        if weights := [part.weights for part in parts if part.weights is not None]:
-            joined.weights = np.concatenate(weights)
-        self._use(joined)
