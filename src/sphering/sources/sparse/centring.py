@@ -29,8 +29,8 @@ def full_columns(centre: Array, spread: Array, dtype: DType) -> Array:
 def dense_groups(entries: Entries, columns: Array) -> Iterator[tuple[slice, Array]]:
     """Yield some `columns` as arrays of bounded size, after their places in `columns`."""
     step = max(1, BLOCK_ENTRIES // max(1, entries.shape[0]))
-    # Each pick of columns from CSR goes through all of its entries.
-    for group in threads.spans(len(columns), 4 * step if entries.format == "csr" else step):
+    # Each pick of columns from CSR or COO goes through all of its entries.
+    for group in threads.spans(len(columns), step if entries.format == "csc" else 4 * step):
         yield group, entries.dense(columns[group])
 
 
@@ -106,7 +106,7 @@ def whitening_of(map: Map) -> Array:
 
 
 def raw_sums(entries: Entries, weights: Array, powers: tuple[int, int]) -> Array:
-    """Return Σ w xᵖ over each column's entries, for both `powers`. `entries` must be tidy."""
+    """Return Σ w xᵖ over each column's entries, for both `powers`. No entry may repeat."""
     entries = entries.T.astype(DOUBLE)
     raised = (entries.values**power if power != 1 else entries.values for power in powers)
     return np.array([entries._replace(values=each).scipy() @ weights for each in raised])

@@ -14,6 +14,9 @@ from numba.extending import intrinsic, models, register_model
 
 from sphering.sources.sparse.storage import CACHE_LINE
 
+# Among the scattered loads of a panel, the processor's own guesses fetch the entries too late.
+_AHEAD = 512
+
 
 class _Lanes(types.Type):
     """One row of a panel, in registers."""
@@ -73,6 +76,21 @@ def _add_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
     return total(total, total.dtype, lanes), emit
 
 
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to load what lies `_AHEAD` of an item. That is harmless past the array's end."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        item = builder.gep(start, [builder.add(arguments[1], arguments[1].type(_AHEAD))])
+        address, flag = builder.bitcast(item, ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(prefetch, [address, flag(0), flag(3), flag(1)])  # To read, to keep, data.
+
+    return types.void(array, types.uintp), emit
+
+
 def _compiled(function: Any) -> Any:
     try:
         return njit(nogil=True, cache=True)(function)
@@ -90,6 +108,8 @@ def gather(starts: Any, indices: Any, values: Any, panel: Any, first: Any, out: 
         a = _load(first, 0)
         b = c = d = _load(first, 1)
         while entry + four <= stop:
+            _prefetch(values, entry)
+            _prefetch(indices, entry)
             second, third, fourth = entry + one, entry + one + one, entry + four - one
             a = _add_scaled(a, values[entry], _load(panel, indices[entry]))
             b = _add_scaled(b, values[second], _load(panel, indices[second]))
@@ -110,6 +130,8 @@ def scatter(starts: Any, indices: Any, values: Any, panel: Any, out: Any) -> Non
         lanes = _load(panel, column)
         # Fetching four entries before the first store saves a third of the time.
         while entry + four <= stop:
+            _prefetch(values, entry)
+            _prefetch(indices, entry)
             second, third, fourth = entry + one, entry + one + one, entry + four - one
             i, j, k, m = indices[entry], indices[second], indices[third], indices[fourth]
             a, b, c, d = values[entry], values[second], values[third], values[fourth]

@@ -134,7 +134,8 @@ class SparseRows(Rows):
         if not np.isfinite(sums).all():
             self.refuse_bad_cell()
         with np.errstate(all="ignore"):
-            is_full = 2 * sums * (sums / count) > other if diagonal else other > share * count
+            # In float64, sums of squares about zero can spare a mean of two spreads.
+            is_full = sums * (sums / count) > 0.8 * other if diagonal else other > share * count
             full, shift = np.flatnonzero(is_full), np.where(is_full, sums / count, 0)
             if not diagonal:
                 return self._centred(shift, *self._square(full, shift), ROUNDOFF)
@@ -244,7 +245,7 @@ class SparseRows(Rows):
 
     def _product_slabs(self, count: int, full: int, *, back: bool) -> list[slice]:
         """Cut the rows for a product with `count` vectors, in which `full` columns are dense."""
-        if self._stays_whole(count) and not (full and self.entries.format == "coo"):
+        if self._stays_whole(count):
             return [slice(0, self.n_rows)]
         total, lines = len(self.entries.values), max(1, 4 * BLOCK_ENTRIES // (count + full))
         if not back:
@@ -271,13 +272,13 @@ class SparseRows(Rows):
         if entries.format == "csc":
 
             def of_columns(run: Iterator[slice]) -> list[Array]:
-                parts = (entries.part(place)[1].tidy() for place in run)
+                parts = (entries.part(place)[1].merged() for place in run)
                 return [centring.raw_sums(part, weights, powers) for part in parts]
 
             return np.hstack([*chain(*progress.share(of_columns, entries.cut(size)))])
 
         def of_rows(slab: slice) -> Array:
-            return centring.raw_sums(entries.rows(slab).tidy(), weights[slab], powers)
+            return centring.raw_sums(entries.rows(slab).merged(), weights[slab], powers)
 
         slabs = self._cut(max(size, self.layout.width), self.n_rows)
         return self._total(of_rows, slabs, self.most_scans)

@@ -87,10 +87,14 @@ class Entries(NamedTuple):
 
     def tidy(self) -> "Entries":
         """Return CSR or CSC with its indices in order and none twice; a copy, unless it is so."""
-        matrix = self.scipy()
-        if matrix.has_canonical_format:
+        return self if (merged := self.merged()) is self else merged._flipped()
+
+    def merged(self) -> "Entries":
+        """Do as `tidy` does, but leave a copy in the other of the two formats."""
+        if self.scipy().has_canonical_format:
             return self
-        matrix = matrix.copy()
+        # The change of format orders the indices, in a quarter of the time that sorting takes.
+        matrix = self._flipped().scipy()
         matrix.sum_duplicates()
         return Entries.of(matrix)
 
@@ -112,15 +116,20 @@ class Entries(NamedTuple):
         kept = np.concatenate(found)
         values, rows = self.values[kept], rows[kept] - start
         if self.format == "csc":
-            part_of = Entries("csc", shape, values, kept.searchsorted(self.first), rows)
-        else:
-            part_of = Entries("coo", shape, values, rows, self.second[kept])
-        return Entries.of(part_of.scipy().tocsr())
+            return Entries("csc", shape, values, kept.searchsorted(self.first), rows)._flipped()
+        matrix = Entries("coo", shape, values, rows, self.second[kept]).scipy()
+        matrix.has_canonical_format = True  # Or SciPy would sort it; `Entries` need no order.
+        return Entries.of(matrix.tocsr())
 
     def dense(self, columns: Array | None = None) -> Array:
-        """Return the matrix as an array, whole or in these `columns` alone."""
+        """Return the matrix as an array, whole or in these ascending `columns` alone."""
         if columns is not None and self.format == "coo":
-            return self.rows(slice(None)).dense(columns)
+            is_wanted = np.zeros(self.shape[1], bool)
+            is_wanted[columns] = True
+            kept = np.flatnonzero(is_wanted[self.second])
+            places = columns.searchsorted(self.second[kept]).astype(self.first.dtype)
+            shape = (self.shape[0], len(columns))
+            return Entries("coo", shape, self.values[kept], self.first[kept], places).dense()
         return (self.scipy() if columns is None else self.scipy()[:, columns]).toarray()
 
     def row_starts(self) -> Array:
@@ -156,6 +165,9 @@ class Entries(NamedTuple):
                 f"X's indices include {index}, outside the range from 0 to {length - 1} that its "
                 "shape allows. Build it again with the right shape, and indices that start at 0."
             )
+
+    def _flipped(self) -> "Entries":
+        return Entries.of(self.scipy().asformat(_FLIPPED[self.format]))
 
     def _entry_rows(self) -> Array:
         return self.first if self.format == "coo" else self.second
