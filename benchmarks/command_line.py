@@ -51,7 +51,7 @@ import click, numpy, polars, rich.console, rich.table
 @click.argument("target")
 @click.argument("k", type=int)
 def bare(source, target, k):
-    (polars.read_csv(source)[:, :k] / 7).write_csv(target)
+    (polars.read_csv(source).select(polars.selectors.float())[:, :k] / 7).write_csv(target)
     gc.freeze()
 bare()
 """
@@ -127,6 +127,7 @@ def tall():
     return compare(pl.DataFrame(synthetic(300_000, 64)), 16, decimals=6)
 
 
+PARQUET = {"source": "parquet", "target": "parquet"}
 COMMANDS = {
     "cli-transform": ("transform 100,000 × 64 CSV", 100_000, 64, {"command": "transform"}),
     "cli-inverse": ("inverse to 30,000 × 64 CSV", 30_000, 64, {"command": "inverse"}),
@@ -135,12 +136,8 @@ COMMANDS = {
     "cli-turned": ("20,000 × 200 CSV, features in rows", 20_000, 200, {"turned": True}),
     "cli-xlsx-in": ("20,000 × 20 xlsx to CSV", 20_000, 20, {"source": "xlsx"}),
     "cli-xlsx-out": ("20,000 × 20 CSV to xlsx", 20_000, 20, {"target": "xlsx"}),
-    "cli-parquet": (
-        "1,000,000 × 64 Parquet",
-        10**6,
-        64,
-        {"source": "parquet", "target": "parquet"},
-    ),
+    "cli-parquet": ("400,000 × 64 Parquet", 400_000, 64, PARQUET),
+    "cli-streamed": ("1,000,000 × 64 Parquet, read thrice", 1_000_000, 64, PARQUET),
 }
 
 

@@ -139,3 +139,23 @@ def test_columns_past_the_limit(read):
 def test_late_percentage(read, small_blocks):
     with pytest.raises(TableError, match=f"line {LATE + 2:,}, column 'b' has '5%'"):
         read(text(changed(2, "5%")))
+
+
+@pytest.mark.parametrize("shape", [(40, 3000), (3000, 40)])
+@pytest.mark.parametrize("separator", [",", ";"])
+@pytest.mark.parametrize("turned", [False, True])
+def test_odd_cells_among_long_rows(read, small_blocks, monkeypatch, shape, separator, turned):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 400_000)
+    values = np.random.default_rng(0).integers(2, 10**7, shape) / 16
+    cells = values.astype(str)
+    cells[30, 5], cells[31, 6], cells[32, 7] = "NA", " 7.5 ", "$3"
+    values[30, 5], values[31, 6], values[32, 7] = np.nan, 7.5, 3
+    cells[:, 0] = codes = ["02134" if i == 33 else str(90_000 - 7 * i) for i in range(shape[0])]
+    names = [f"s{i}" for i in range(shape[0])]
+    grid = np.vstack([["", *(f"g{j}" for j in range(shape[1]))], np.column_stack([names, cells])])
+    content = "\n".join(map(separator.join, (grid.T if turned else grid).tolist()))
+    table = read(
+        content.replace(".", ",") if separator == ";" else content, features_in_rows=turned
+    )
+    assert table.carried == {"": names, "g0": codes}
+    assert_array_equal(table.values, values[:, 1:])

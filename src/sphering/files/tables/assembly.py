@@ -78,7 +78,8 @@ def _surveyed(
 ) -> tuple[Survey, list[Cells] | None]:
     """The survey of one reading and, if they are worth keeping, its blocks."""
     survey, size = Survey(rows.grid, options), 0
-    kept: list[Cells] | None = []
+    least = 8 * rows.grid.height * rows.grid.width
+    kept: list[Cells] | None = [] if _worth_keeping(least, rows.grid.width) else None
     for cells in rows.blocks(lambda: survey.hints):
         survey.add(cells)
         progress(len(cells))
@@ -110,7 +111,7 @@ def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
 
 def _size(cells: Cells) -> int:
     """The memory that a block holds on to. Each cell of text has a 16-byte view as well."""
-    stored = 0 if cells.originals is None else cells.originals.estimated_size()
+    stored = sum(column.estimated_size() for column in cells.originals.values())
     return int(cells.values.nbytes + cells.text.estimated_size() + 17 * len(cells.text) + stored)
 
 

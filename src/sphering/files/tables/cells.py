@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Self
 
 import numpy as np
@@ -50,7 +50,7 @@ class Cells:
     excess : (n,)
         How many fields each line has beyond w; negative for a short line.
     originals
-        The columns as a typed format stores them, from which its labels are taken.
+        By position, the columns that may be labels, as a typed format stores them.
     """
 
     values: Floats
@@ -59,7 +59,7 @@ class Cells:
     kinds: Kinds
     lines: Indices
     excess: Indices
-    originals: pl.DataFrame | None = None
+    originals: dict[int, pl.Series] = field(default_factory=dict)
 
     @classmethod
     def from_text(cls, text: pl.Series, lines: Indices, point: Mask) -> Self:
@@ -87,18 +87,35 @@ class Cells:
         return replace(cls.from_text(text, lines, point), excess=excess)
 
     @classmethod
+    def from_parts(
+        cls, values: Floats, is_text: Mask, text: pl.Series, lines: Indices, point: Mask
+    ) -> Self:
+        """Complete `values` (n, w) from the `text` of the columns (w,) that are not yet in it."""
+        cells = cls.from_text(text, lines, point[is_text])
+        if is_text.all():
+            return cells
+        values[:, is_text] = cells.values
+        return replace(cells, values=values, text_columns=np.flatnonzero(is_text))
+
+    @classmethod
     def from_frame(cls, frame: pl.DataFrame, lines: Indices, point: Mask) -> Self:
         """Read a frame whose columns are numbers or strings."""
-        is_text = np.array([dtype == pl.String for dtype in frame.dtypes])
-        text_columns = np.flatnonzero(is_text)
+        is_text = np.array([isinstance(dtype, pl.String) for dtype in frame.dtypes])
         columns = frame.get_columns()
-        strings = [pl.Series(dtype=pl.String), *(columns[j] for j in text_columns)]
-        cells = cls.from_text(pl.concat(strings, rechunk=True), lines, point[is_text])
+        text = pl.concat([pl.Series(dtype=pl.String), *compress(columns, is_text)], rechunk=True)
         values = np.empty(frame.shape, order="F")
-        values[:, is_text] = cells.values
         for j in np.flatnonzero(~is_text):
             values[:, j] = columns[j].to_numpy()
-        return replace(cells, values=values, text_columns=text_columns)
+        return cls.from_parts(values, is_text, text, lines, point)
+
+    @classmethod
+    def from_long_rows(cls, text: pl.Series, lines: Indices, hints: Hints) -> Self:
+        """Read cells given row after row."""
+        numbers = text.to_frame().cast(pl.Float64, strict=False).to_series()
+        values = numbers.to_numpy(writable=True).reshape(len(lines), -1)
+        is_text = ~(hints.point & hints.tidy) | np.isnan(values).any(axis=0)
+        places = np.flatnonzero(is_text)[:, None] + len(is_text) * np.arange(len(lines))
+        return cls.from_parts(values, is_text, text.gather(places.ravel()), lines, hints.point)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -113,7 +130,7 @@ class Cells:
             kinds=self.kinds[rows],
             lines=self.lines[rows],
             excess=self.excess[rows],
-            originals=None if self.originals is None else self.originals[rows],
+            originals={j: column.gather(rows) for j, column in self.originals.items()},
         )
 
     def where(self, rows: Mask) -> Self:
@@ -122,9 +139,16 @@ class Cells:
 
     def all_kinds(self) -> Kinds:
         """The kind of every cell, (n, w)."""
-        kinds = np.where(np.isnan(self.values), Kind.BLANK, Kind.PLAIN).astype(np.uint8)
+        if len(self.text_columns) == self.values.shape[1]:
+            return self.kinds
+        kinds = ~np.isnan(self.values) * np.uint8(Kind.PLAIN)
         kinds[:, self.text_columns] = self.kinds
         return kinds
+
+    def matching(self, pattern: str, among: Mask) -> Indices:
+        """The places in `text` of the cells `among` (n, t) that contain `pattern`."""
+        places = np.flatnonzero(among.T)
+        return places[self.text.gather(places).str.contains(pattern).to_numpy()]
 
     def empty_rows(self) -> Mask:
         """The rows with nothing in them, (n,)."""
@@ -135,8 +159,8 @@ class Cells:
 
     def column(self, index: int) -> pl.Series:
         """Column `index` as a label: its stored values, or else its text."""
-        if self.originals is not None:
-            return self.originals.to_series(index)
+        if index in self.originals:
+            return self.originals[index]
         start = int(np.searchsorted(self.text_columns, index)) * len(self)
         return self.text.slice(start, len(self))
 
@@ -162,6 +186,8 @@ class Grid:
     blocks
         Reads the rows below the header, from the start each time. It calls its argument for
         fresh `Hints` before each block.
+    height
+        The count of rows, if the file states it; else 0.
     above
         Titles and notes that were passed over.
     typed
@@ -182,6 +208,7 @@ class Grid:
     width: int
     header: list[str] | None
     blocks: Callable[[Callable[[], Hints]], Iterator[Cells]]
+    height: int = 0
     above: list[str] = field(default_factory=list)
     typed: bool = False
     decimal: str | None = None

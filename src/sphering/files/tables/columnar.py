@@ -16,7 +16,7 @@ from sphering.files.tables.options import ReadOptions
 _NARROW: dict[object, DType] = {pl.Float16: np.dtype("f2"), pl.Float32: np.dtype("f4")}
 
 _FEWEST_ROWS = 1024
-"""In a block. Each block costs some time for every column, and part of a row group read twice."""
+"""In a block. Each block costs some time for every column."""
 
 
 def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
@@ -31,20 +31,21 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
     step = max(_FEWEST_ROWS, limits.BLOCK_BYTES // 4 // len(schema))
 
     def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
-        for start in range(0, height, step):
-            with damaged(form, OSError):
-                stored = source.slice(start, step).collect()
-                frame = pl.DataFrame([_number_or_text(column) for column in stored])
-                if len(frame) != min(step, height - start):
-                    raise OSError(f"it does not have the {height:,} rows that it claims")
-            cells = Cells.from_frame(frame, start + 1 + np.arange(len(frame)), hints().point)
-            yield replace(cells, originals=stored)
+        start = 0
+        with damaged(form, OSError):
+            # Slices would each decode the whole of the groups of rows that they touch.
+            for stored in source.collect_batches(chunk_size=step):
+                frame, point = pl.DataFrame(list(map(_number_or_text, stored))), hints().point
+                cells = Cells.from_frame(frame, start + 1 + np.arange(len(frame)), point)
+                start += len(frame)
+                yield replace(cells, originals={j: c for j, c in enumerate(stored) if not point[j]})
 
     return Grid(
         form=lambda: form,
         width=len(schema),
         header=schema.names(),
         blocks=blocks,
+        height=height,
         typed=True,
         decimal=options.decimal,
         narrow={

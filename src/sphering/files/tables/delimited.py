@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +20,16 @@ from sphering.files.tables.numbers import Indices
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.sniffing import sniff
 
+Parsed = Callable[[], Cells]
+"""A block that has been split into cells. Calling it reads them."""
+
 _FEWEST_SAMPLE_LINES = 12
 """Enough for a few titles, a header and rows to compare it with, however long the lines are."""
 
-_FEWEST_FRAME_ROWS = 64
+_FEWEST_FRAME_ROWS = 512
+"""With fewer rows of a wide table, one long series of all cells is quicker than a frame."""
+
+_FEWEST_QUOTED_ROWS = 64
 """Polars spends as long on setting up a column as Python does on about this many cells."""
 
 _IRREGULAR_BYTES = 1 << 20
@@ -45,7 +54,7 @@ def text_grid(path: Path, options: ReadOptions) -> Grid:
         form=lambda: str(dialect) + (f", {file.encoding}" if file.encoding else ""),
         width=layout.width,
         header=layout.header,
-        blocks=lambda hints: _blocks(file, dialect, found.line, hints),
+        blocks=lambda hints: (make() for make in _ahead(_blocks(file, dialect, found.line, hints))),
         above=layout.above,
         decimal=options.decimal,
         likely=_LIKELY_MARKS.get(dialect.separator),
@@ -69,9 +78,19 @@ def _after(chunk: bytes, lines: int) -> bytes:
     return chunk.split(b"\n", lines)[-1] if lines else chunk
 
 
+def _ahead(blocks: Iterator[Parsed]) -> Iterator[Parsed]:
+    """Parse each large block while the one before it is used. The small first ones give hints."""
+    yield from islice(blocks, 2)
+    with ThreadPoolExecutor(1) as pool:
+        following = pool.submit(next, blocks, None)
+        while block := following.result():
+            following = pool.submit(next, blocks, None)
+            yield block
+
+
 def _blocks(
     file: TextFile, dialect: Dialect, first: int, hints: Callable[[], Hints]
-) -> Iterator[Cells]:
+) -> Iterator[Parsed]:
     """Yield the rows from line `first` on, counted from 0."""
     line, unfinished = 0, b""
     for chunk in map(dialect.prepare, file.chunks()):
@@ -82,9 +101,10 @@ def _blocks(
         while start < len(chunk) and len(unfinished) <= limits.MAX_LINE_BYTES:
             stop = chunk.find(b"\n", start + max(size, len(unfinished))) + 1 or len(chunk)
             piece, known = unfinished + chunk[start:stop], hints()
-            if (cells := _parse_regular(piece, dialect, known, line)) is not None:
-                line, unfinished, start = line + len(cells), b"", stop
-                yield cells
+            lines = line + 1 + np.arange(_count_lines(piece))
+            if (parsed := _parse_regular(piece, dialect, known, lines)) is not None:
+                line, unfinished, start = line + len(lines), b"", stop
+                yield parsed
             elif size > _IRREGULAR_BYTES:
                 size = _IRREGULAR_BYTES
             else:
@@ -114,7 +134,7 @@ def _refuse_swallowed_rows(row: list[str], separator: str, line: int) -> None:
             )
 
 
-def _fitted(rows: list[list[str]], lines: Indices, hints: Hints) -> Iterator[Cells]:
+def _fitted(rows: list[list[str]], lines: Indices, hints: Hints) -> Iterator[Parsed]:
     """Yield `rows` at the table's width. A line without even a separator is no row."""
     width = len(hints.point)
     if width > 1 and not all(rows):
@@ -127,21 +147,28 @@ def _fitted(rows: list[list[str]], lines: Indices, hints: Hints) -> Iterator[Cel
             f"{lines[shortest]:,} does. Check its line ends, or name its --separator."
         )
     for i in range(0, len(rows), step):
-        yield Cells.from_rows(rows[i : i + step], lines[i : i + step], hints.point)
+        yield partial(Cells.from_rows, rows[i : i + step], lines[i : i + step], hints.point)
 
 
-def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, line: int) -> Cells | None:
-    """Parse `chunk` with Polars if it is large and has one row to a line; else return None."""
-    width = len(hints.point)
-    if len(chunk) <= 3 * EDGE_BYTES:
-        return None
+def _count_lines(chunk: bytes) -> int:
     # NumPy counts several times faster than `bytes.count`, in parts that stay in the cache.
     parts = np.array_split(np.frombuffer(chunk, np.uint8), len(chunk) // (4 * EDGE_BYTES) + 1)
-    lines = sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
+    return sum(int(np.count_nonzero(part == ord("\n"))) for part in parts)
+
+
+def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, lines: Indices) -> Parsed | None:
+    """Parse `chunk` with Polars if it is large and has one row to a line; else return None."""
+    width = len(hints.point)
     # Many lines for few bytes are mostly empty, and Polars would give each a full row.
-    if lines < _FEWEST_FRAME_ROWS or lines * width > 2 * len(chunk):
+    if len(chunk) <= 3 * EDGE_BYTES or len(lines) * width > 2 * len(chunk):
         return None
     quote = dialect.quote if dialect.quote and dialect.quote.encode() in chunk else None
+    if not quote and len(lines) < min(width, _FEWEST_FRAME_ROWS):
+        rows = pl.Series(chunk.decode().split("\n")[:-1]).str.split(dialect.separator)
+        is_even = (rows.list.len() == width).all()
+        return partial(Cells.from_long_rows, rows.explode(), lines, hints) if is_even else None
+    if quote and len(lines) < _FEWEST_QUOTED_ROWS:
+        return None
     if quote and f"{dialect.separator} {quote}".encode() in chunk:
         return None  # Polars takes a quotation mark after padding for part of the cell.
 
@@ -164,7 +191,7 @@ def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, line: int) -> C
             )[bool(lead) :]
         except pl.exceptions.PolarsError:
             continue
-        if len(frame) != lines:
+        if len(frame) != len(lines):
             return None
-        return Cells.from_frame(frame, line + 1 + np.arange(lines), hints.point)
+        return partial(Cells.from_frame, frame, lines, hints.point)
     return None

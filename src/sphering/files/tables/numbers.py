@@ -18,12 +18,13 @@ class Kind(IntEnum):
     BLANK = 0
     MISSING = 1
     TEXT = 2
-    PLAIN = 3
+    PLAIN = 3  # as a program writes it
     CODE = 4  # 007
-    POINT = 5  # 1.5 or 1,234,567: the decimal mark is a point
-    COMMA = 6  # 1,5 or 1.234.567: it is a comma
-    POINT_OR_THOUSANDS = 7  # 1.234, read as a decimal until the column's mark is known
-    COMMA_OR_THOUSANDS = 8  # 1,234, likewise
+    SPELLED = 5  # $12 or (4), with no mark
+    POINT = 6  # 1.5 or 1,234,567: the decimal mark is a point
+    COMMA = 7  # 1,5 or 1.234.567: it is a comma
+    POINT_OR_THOUSANDS = 8  # 1.234, read as a decimal until the column's mark is known
+    COMMA_OR_THOUSANDS = 9  # 1,234, likewise
 
 
 _MISSING = [
@@ -57,8 +58,8 @@ def read_numbers(text: pl.Series, point_known: Mask | None = None) -> tuple[Floa
     """
     values = text.cast(pl.Float64, strict=False).to_numpy(writable=True)
     lengths = text.str.len_bytes().fill_null(0).to_numpy()
-    kinds = np.where(lengths == 0, Kind.BLANK, Kind.TEXT).astype(np.uint8)
-
+    kinds = np.full(len(text), Kind.TEXT, np.uint8)
+    kinds[lengths == 0] = Kind.BLANK
     plain = ~np.isnan(values)
     kinds[plain] = Kind.PLAIN
     open_mark = np.flatnonzero(plain if point_known is None else plain & ~point_known)
@@ -105,7 +106,7 @@ def _read_spelled(text: pl.Series) -> tuple[Floats, Kinds]:
     either = by_point & by_comma
     kinds = np.select(
         [either & has_point, either & has_comma, either, by_point, by_comma],
-        [Kind.POINT_OR_THOUSANDS, Kind.COMMA_OR_THOUSANDS, Kind.PLAIN, Kind.POINT, Kind.COMMA],
+        [Kind.POINT_OR_THOUSANDS, Kind.COMMA_OR_THOUSANDS, Kind.SPELLED, Kind.POINT, Kind.COMMA],
         Kind.TEXT,
     ).astype(np.uint8)
 
@@ -122,4 +123,6 @@ def _read_spelled(text: pl.Series) -> tuple[Floats, Kinds]:
 def apply_marks(values: Floats, kinds: Kinds, comma: Mask) -> Floats:
     """Settle 1.234 and 1,234 in `values` (n, d), given the columns (d,) with a decimal comma."""
     grouped = kinds == np.where(comma, Kind.POINT_OR_THOUSANDS, Kind.COMMA_OR_THOUSANDS)
-    return np.where(grouped, np.rint(np.where(grouped, values, 0) * 1000), values)
+    values = values.copy("K")
+    values[grouped] = np.rint(values[grouped] * 1000)
+    return values

@@ -235,7 +235,10 @@ class Survey:
 
 def _are_dates(values: Floats) -> Mask:
     """The columns of whole `values` (n, d) that hold only days written as 20240315, or gaps."""
+    filled = ~np.isnan(values)
+    days, is_date = values[filled], np.ones(values.shape, bool)
     with np.errstate(invalid="ignore"):
-        year, month, day = values // 10_000, values // 100 % 100, values % 100
-    is_date = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
-    return np.asarray(((is_date & (day >= 1) & (day <= 31)) | np.isnan(values)).all(axis=0))
+        year, month, day = days // 10_000, days // 100 % 100, days % 100
+    is_month = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
+    is_date[filled] = is_month & (day >= 1) & (day <= 31)
+    return np.asarray(is_date.all(axis=0))

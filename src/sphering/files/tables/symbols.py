@@ -20,13 +20,11 @@ class Symbols:
     def add(self, cells: Cells) -> None:
         """Take in the next block."""
         columns, n = cells.text_columns, len(cells)
-        is_number = (cells.kinds >= Kind.PLAIN).T.ravel()
-        if not is_number.any():
+        if not (cells.kinds >= Kind.PLAIN).any():
             return
         is_zero = cells.values[:, columns] == 0
         self._percentages[columns] += is_zero.sum(axis=0)
-        has_sign = cells.text.str.contains(r"[%\p{Sc}]").fill_null(False).to_numpy()
-        places = np.flatnonzero(has_sign & is_number & ~is_zero.T.ravel())
+        places = cells.matching(r"[%\p{Sc}]", (cells.kinds >= Kind.SPELLED) & ~is_zero)
         if not places.size:
             return
         text = cells.text.gather(places)

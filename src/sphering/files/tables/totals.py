@@ -62,7 +62,7 @@ class Tally:
         self.words[cells.text_columns] += (cells.kinds == Kind.TEXT).sum(axis=0)
 
     def _find_subtotals(self, cells: Cells, values: Floats) -> None:
-        named = cells.text.str.contains(_SUBTOTAL).arg_true().to_numpy() % len(cells)
+        named = cells.matching(_SUBTOTAL, cells.kinds == Kind.TEXT) % len(cells)
         sums, done = self.sums.copy(), 0
         for row in sorted(set(named.tolist())):
             if self._misses > _MOST_MISSES:
@@ -106,4 +106,5 @@ def _by_mark(cells: Cells) -> Floats:
     """The values under a decimal point and under a comma, (2, n, w); (1, n, w) if all the same."""
     if not (cells.kinds >= Kind.POINT_OR_THOUSANDS).any():
         return cells.values[None]
-    return apply_marks(cells.values, cells.all_kinds(), np.array([[[False]], [[True]]]))
+    kinds = cells.all_kinds()
+    return np.stack([apply_marks(cells.values, kinds, comma) for comma in np.array([False, True])])

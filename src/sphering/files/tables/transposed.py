@@ -8,19 +8,56 @@ import polars as pl
 
 from sphering.files.tables import limits
 from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.decoding import EDGE_BYTES
 from sphering.files.tables.errors import TableError, quoted
-from sphering.files.tables.numbers import Indices, Kind
+from sphering.files.tables.numbers import Indices, Kind, Mask
 from sphering.files.tables.roles import IDENTIFIER, column_names
 from sphering.files.tables.rows import Rows
 
 _CELL_BYTES = 48
 """A cell's text and number, and their turned copies."""
 
+_FIRST_SAMPLES = 8
+"""The first block is read as text. This many samples settle most features, and take little time."""
+
+
+class _Whole:
+    """All n × w cells of a grid, and the count of `numbers` and of `words` in each column (w,)."""
+
+    def __init__(self, rows: Rows) -> None:
+        grid = rows.grid
+        # Every cell's text is kept, but spellings matter here only for the totals' decimal mark.
+        hints = Hints.none(grid.width)
+        hints.point[:] = not grid.typed and (grid.decimal or grid.likely) != ","
+        blocks: list[Cells] = []
+        for cells in rows.blocks(lambda: hints):
+            blocks.append(cells)
+            _check_size(sum(map(len, blocks)), grid.width)
+        if not any((cells.all_kinds() >= Kind.PLAIN).any() for cells in blocks):
+            raise TableError("The table has no numbers.")
+        self.lines = np.concatenate([cells.lines for cells in blocks])
+        self.kinds = np.concatenate([cells.all_kinds() for cells in blocks])
+        self.numbers = (self.kinds >= Kind.PLAIN).sum(axis=0)
+        self.words = (self.kinds == Kind.TEXT).sum(axis=0)
+        self.values = np.concatenate([cells.values for cells in blocks])
+        self._text = pl.concat(map(_all_text, blocks))
+        # Each block has its text column after column.
+        sizes = np.array([len(cells) for cells in blocks])
+        self._strides = np.repeat(sizes, sizes)[:, None]
+        before = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        self._starts = (before * (grid.width - 1) + np.arange(len(before)))[:, None]
+
+    def text(self, rows: Indices, columns: Indices) -> pl.Series:
+        """The text of these cells, row after row: column after column of the turned table."""
+        return self._text.gather((self._starts[rows] + self._strides[rows] * columns).ravel())
+
 
 def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
     """Each column of `grid` becomes a row. Its header becomes a column of labels."""
     rows = Rows(grid, keep_empty_rows=False)
-    text, lines, numbers, words = rows.settle(lambda: _gathered(rows))
+    whole = rows.settle(lambda: _Whole(rows))
+    lines, numbers, words = whole.lines, whole.numbers, whole.words
+
     header = grid.header or [""] * grid.width
     is_names = (words > 0) & (numbers <= words // 2)
     # The first column is where names belong, so less is asked of it.
@@ -32,20 +69,24 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
     namers = np.flatnonzero(is_names)
     named = np.array([bool(name) for name in header])
     samples = np.flatnonzero(~is_names & ((numbers + words > 0) | named | keep_empty_rows))
-    has_labels = grid.header is not None
+    has_labels = int(grid.header is not None)
+
+    def block(chosen: Indices, point: Mask) -> Cells:
+        is_text = ~point
+        is_text[has_labels:] |= (whole.kinds[:, chosen] != Kind.PLAIN).any(axis=1)
+        text = whole.text(np.flatnonzero(is_text[has_labels:]), chosen)
+        if has_labels:
+            text = pl.concat([pl.Series([header[j] for j in chosen]), text])
+        values = np.empty((len(chosen), len(point)))
+        values[:, has_labels:] = whole.values.T[chosen]
+        return Cells.from_parts(values, is_text, text, chosen + 1, point)
 
     def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
-        # In even parts, so that a short last one does not part the totals from each other.
-        parts = -(-len(samples) // max(1, limits.BLOCK_BYTES // 8 // len(lines)))
-        for chosen in np.array_split(samples, parts) if parts else []:
-            cells = text.gather((grid.width * np.arange(len(lines))[:, None] + chosen).ravel())
-            if has_labels:
-                cells = pl.concat([pl.Series([header[j] for j in chosen]), cells])
-            yield Cells.from_text(cells, chosen + 1, hints().point)
+        return (block(chosen, hints().point) for chosen in _parts(samples, len(lines)))
 
     features = [f"x{i + 1}" for i in range(len(lines))] if has_labels else None
     if namers.size:
-        features = text.gather_every(grid.width, int(namers[0])).fill_null("").to_list()
+        features = whole.text(np.arange(len(lines)), namers[:1]).fill_null("").to_list()
     if features is not None and has_labels:
         features = [header[namers[0]] if namers.size else "", *features]
     names = column_names(grid.header, grid.width)
@@ -56,42 +97,31 @@ def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
         header=features,
         blocks=blocks,
         above=rows.skipped + [f"column {quoted(names[j])}" for j in namers[1:]],
+        height=len(samples),
         typed=False,
         narrow=dict.fromkeys(range(len(lines) + 1), min(narrow)) if narrow else {},
-        labels=frozenset([0] if has_labels else []),
+        labels=frozenset(range(has_labels)),
         place=lambda field, column: (
             f"{grid.place(lines[column - has_labels], field)}, field {field:,}"
         ),
     )
 
 
-def _gathered(rows: Rows) -> tuple[pl.Series, list[int], Indices, Indices]:
-    """All cells, each row's line, and each column's count of numbers and of words.
-
-    Row after row of the file is column after column of the turned table.
-    """
-    width = rows.grid.width
-    texts, lines = [], []
-    numbers, words = np.zeros((2, width), np.intp)
-    for cells in rows.blocks(lambda: Hints.none(width)):
-        kinds = cells.all_kinds()
-        numbers += (kinds >= Kind.PLAIN).sum(axis=0)
-        words += (kinds == Kind.TEXT).sum(axis=0)
-        texts.append(_row_after_row(cells))
-        lines += cells.lines.tolist()
-        _check_size(len(lines), width)
-    if not numbers.any():
-        raise TableError("The table has no numbers.")
-    return pl.concat(texts, rechunk=True), lines, numbers, words
+def _parts(samples: Indices, features: int) -> list[Indices]:
+    """A few samples and then even parts, since a short last one could split the totals."""
+    step = max(1, limits.BLOCK_BYTES // 8 // features)
+    if len(samples) * features <= EDGE_BYTES or len(samples) <= 2 * _FIRST_SAMPLES:
+        return [samples] if samples.size else []
+    first, rest = np.split(samples, [_FIRST_SAMPLES])
+    return [first, *np.array_split(rest, -(-len(rest) // step))]
 
 
-def _row_after_row(cells: Cells) -> pl.Series:
-    text = cells.text
-    if cells.originals is not None:
-        # By way of float64, so that float32 values keep all their digits.
-        columns = (c.cast(pl.Float64) if c.dtype.is_float() else c for c in cells.originals)
-        text = pl.concat([column.cast(pl.String) for column in columns], rechunk=True)
-    return text.gather(np.arange(len(text)).reshape(-1, len(cells)).T.ravel())
+def _all_text(cells: Cells) -> pl.Series:
+    if not cells.originals:
+        return cells.text
+    # By way of float64, so that float32 values keep all their digits.
+    columns = (c.cast(pl.Float64) if c.dtype.is_float() else c for c in cells.originals.values())
+    return pl.concat([column.cast(pl.String) for column in columns], rechunk=True)
 
 
 def _check_size(rows: int, columns: int) -> None:

@@ -185,7 +185,8 @@ def _sink(file: _Output, frames: Iterator[pl.DataFrame], form: str, header: bool
     # A group of rows is held in memory until it is full.
     rows = max(1, limits.BLOCK_BYTES // 4 // first.width)
     if form == "Parquet":
-        write = partial(table.sink_parquet, row_group_size=rows)
+        # Scores hardly compress, and Snappy is the quickest to find that out.
+        write = partial(table.sink_parquet, row_group_size=rows, compression="snappy")
     elif form == "Arrow":
         write = partial(table.sink_ipc, record_batch_size=rows)
     else:
