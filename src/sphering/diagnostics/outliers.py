@@ -35,7 +35,7 @@ class Outliers:
     t2_limit, q_limit : float
         What a share `alpha` of Gaussian rows would exceed. Q's is infinite where it is unknown.
     were_fitted : bool
-        Whether these are the fitted rows. Q's limit for any others is wider.
+        Whether these rows have the fit's own variances. Q's limit for any others is wider.
     """
 
     t2: Array
@@ -156,10 +156,11 @@ def _checked(model: Model, fitted: Any, sample_weight: Any) -> Source:
 def _are_fitted(distances: Array, sample_weight: Any, spectrum: Spectrum) -> bool:
     """Tell whether rows with these T² and Q are the fitted ones, whose sums of both are known."""
     units, given = spectrum.units, checked_weights(sample_weight, len(distances))
-    weights = ~np.isnan(distances[:, 0]) * (1.0 if given is None else given)
+    whole = ~np.isnan(distances[:, 0])
+    weights = whole if given is None else whole * given
     if np.count_nonzero(weights) != units.rows:
         return False
-    t2, q = (np.nansum(weights * each) / units.divisor for each in distances.T)
+    t2, q = weights @ (distances if whole.all() else np.nan_to_num(distances)) / units.divisor
     slack = _SAME_SUMS * spectrum.residual + units.layout.grain.tolerance * spectrum.total
     is_same = abs(t2 - spectrum.rank) <= _SAME_SUMS * spectrum.rank
     return bool(is_same and abs(q - spectrum.residual) <= slack)
