@@ -22,6 +22,7 @@ _EIGEN = 6e-11  # Times the cube of the size, for all eigenvectors.
 _PARTIAL_EIGEN = 1.8e-11
 _SMALL_EIGEN = 3.5e-8  # Times its square: what does not run at the speed of a product.
 _REPAIR = 6  # How many times as long it takes to decompose a singular covariance.
+_SPARSE_SQUARE = 2e-8  # Laying out one cell of a product of sparse matrices.
 _STEP = 3e-4  # The fixed cost of a Lanczos step, or of the Gram solver's passes.
 
 # A GPU reads this many times faster than those cores, and multiplies this many times faster. Most
@@ -199,7 +200,7 @@ def _covariance(job: _Job) -> Route:
     narrow = (job.single and source.rereadable) or source.layout.dtype.itemsize == 1
     seconds = (job.read + n * d * d * _FLOP / job.product_speed(narrow)) * (0.5 if narrow else 1)
     if source.sparsity and source.sparsity.moments < math.inf:
-        seconds = n * source.sparsity.moments
+        seconds = n * source.sparsity.moments + d * d * _SPARSE_SQUARE
     # With no more rows than columns the matrix is singular, and sure to need its repair.
     is_singular = n <= d and not is_partial(d, job.asked)
     floats = d * d * (13 if is_singular else 4 if is_partial(d, job.asked) else 7)
@@ -218,7 +219,8 @@ def _gram(job: _Job) -> Route:
     assert isinstance(source, Rows)
     sparse = source.sparsity
     if sparse and sparse.gram < math.inf:
-        seconds = n * (sparse.diagonal + sparse.gram + sparse.product * count / (2 * lanczos.WIDTH))
+        seconds = n * n * _SPARSE_SQUARE
+        seconds += n * (sparse.diagonal + sparse.gram + sparse.product * count / (4 * sparse.block))
     else:
         seconds = (3 if sparse else 4) * job.read + 2 * n * d * source.band_cost
         seconds += n * d * (n + 2 * count) * _FLOP / job.product_speed(False)
@@ -243,15 +245,18 @@ def _lanczos(job: _Job) -> Route:
     mean_basis = min(basis, passes * full) // 2
     step = _STEP + 4 * full * length * basis * _THIN_FLOP + _eigen(mean_basis, None)
     if sparse:
-        step += n * sparse.product + 16 * full * d * _CELL
+        # Sparse data's variances are flatter, and its passes cheap beside the work on the basis.
+        passes = math.ceil(10 + 3.6 * count / block)
+        step = _STEP / 3 + n * sparse.product + block * (2 * d * _CELL + length * basis * _FLOP * 3)
+        seconds = n * sparse.diagonal + passes * step + 5 * _eigen(basis, None)
     else:
         speed = min(job.read_speed, job.product_speed(job.single)) * (2 if job.single else 1)
         step += n * d * (4 * full * _THIN_FLOP / speed + source.read_cost)
         step += _GPU_STEP if job.gpu else 0
-    # A quarter of the block takes twice the passes, each half as long.
-    narrowing = math.sqrt(full / block)
-    passes = math.ceil(passes * narrowing)
-    seconds = (n * sparse.diagonal if sparse else job.read) + passes * step / narrowing
+        # A quarter of the block takes twice the passes, each half as long.
+        narrowing = math.sqrt(full / block)
+        passes = math.ceil(passes * narrowing)
+        seconds = job.read + passes * step / narrowing
     floats = d * (basis + 4 * count + 8 * full) + 4 * basis**2
     reason = f"{count:,} components are few for {d:,} columns"
     return job.route("arpack", reason, seconds, passes, floats)

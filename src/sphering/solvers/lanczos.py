@@ -178,7 +178,8 @@ def _run(
     store = np.empty((len(locked) + capacity, matrix.size))
     store[: len(locked)] = locked
     basis, projected = store[len(locked) :], np.zeros((capacity, capacity))
-    size = steps = recent = next_test = 0
+    size = steps = recent = 0
+    next_test = min(count, WIDTH) // width
     while matrix.passes < limit:
         start, size, steps = size, size + len(block), steps + 1
         basis[start:size] = block

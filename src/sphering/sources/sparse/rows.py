@@ -28,7 +28,7 @@ from sphering.sources.sharing import OWN_SUMS_WIDTH
 from sphering.sources.sparse import centring
 from sphering.sources.sparse.centring import Centred
 from sphering.sources.sparse.products import kernels_for, mirrored
-from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries, block_size, cuts
+from sphering.sources.sparse.storage import BLOCK_ENTRIES, SHARED_ENTRIES, Entries, block_size, cuts
 from sphering.sources.sparse.vectors import MOST_VECTORS, OneByOne
 
 # A matrix of so few cells, in short rows, is quickest as one dense block.
@@ -46,12 +46,13 @@ _SINGLE_TERMS = 4096
 # A fuller matrix than this is transformed more quickly by BLAS.
 _DENSE_TRANSFORM = 0.25
 
-# Seconds on two cores, for the planner: an entry in a product with 16 float32 vectors and a pair
-# of entries in the moments, without Numba and with it; an entry in a column's sums, and in the
-# scans for slabs; a row in a product.
-_ENTRY = {False: 3e-9, True: 1.2e-9}
-_PAIR = {False: 2.5e-9, True: 3e-10}
-_SUM, _SCAN, _ROW = 2.5e-9, 1e-8, 3e-8
+# Seconds on two cores, for the planner: an entry and a row in a product with a block of vectors, by
+# the block's width, and a pair of entries in the moments, without Numba and with it; an entry in a
+# column's sums, and in the scans for slabs.
+_ENTRY = {False: {2: 1e-9, 16: 2.5e-9}, True: {8: 9e-10, 16: 9e-10}}
+_ROW = {2: 1.5e-8, 8: 2e-8, 16: 3e-8}
+_PAIR = {False: 3e-9, True: 3e-10}
+_SUM, _SCAN = 2.5e-9, 1e-8
 
 # Each map, made ready for sparse rows.
 _prepared: WeakKeyDictionary[Map, Centred] = WeakKeyDictionary()
@@ -94,15 +95,21 @@ class SparseRows(Rows):
     def sparsity(self) -> Sparsity:  # type: ignore[override]
         compiled, filled = self.kernels is not None, self.density * self.layout.width
         scan = 0 if self.entries.format == "csr" else _SCAN
-        product = _ENTRY[compiled] * (1 if self.layout.dtype == SINGLE and not scan else 1.6)
-        product += 0 if self._stays_whole(16) else scan
-        moments = filled * (filled * _PAIR[compiled] + 3 * _SUM + scan)
-        gram = filled * (self.density * self.n_rows * _PAIR[compiled] + 3 * _SCAN)
+        is_single = self.layout.dtype == SINGLE
+        block = 2 if self._is_cached else 8 if compiled and not is_single else 16
+        entry = _ENTRY[compiled][block]
+        if self._is_cached:
+            entry *= 1 if len(self.entries.values) > 2 * SHARED_ENTRIES else 2
+        else:
+            entry *= 1 if (is_single or compiled) and not scan else 1.6
+            entry += 0 if self._stays_whole(block) else scan
+        moments = filled * (filled * _PAIR[compiled] + 6 * _SUM + scan)
+        gram = filled * (self.density * self.n_rows * _PAIR[compiled] + 5 * _SCAN)
         if self.density > 2 * self.full_share:
             moments = gram = np.inf
         two_sided = self._is_cached or (self._adds_up and self.entries.format != "coo")
-        block = 2 if self._is_cached else 8 if compiled and self.layout.dtype != SINGLE else 16
-        return Sparsity(moments, gram, filled * _SUM, _ROW + filled * product, two_sided, block)
+        product = _ROW[block] + filled * entry
+        return Sparsity(moments, gram, filled * _SUM, product, two_sided, block)
 
     def may_have_gaps(self) -> bool:
         return super().may_have_gaps() and bool(np.isnan(self.entries.values.max(initial=0)))
