@@ -185,6 +185,30 @@ def test_whitening(blocked, method):
     assert_array_equal(whitener.inverse_transform(scores, dtype=int), matrix.toarray())
 
 
+@pytest.mark.parametrize("form", ["csr", "untidy csr", "untidy csc", "untidy coo"])
+@pytest.mark.parametrize("settings", [{}, {"scale": True, "whiten": True}])
+def test_the_way_back_and_its_loss_come_from_the_entries(blocked, engine, form, settings):
+    X = counts().astype(float)
+    pca = sphering.PCA(17, **settings).fit(X)
+    X[300] = pca.reconstruct(X)[300] + 1e-6  # A difference of squares would lose this row's loss.
+    matrix = FORMS[form](X)
+    assert_allclose(pca.reconstruct(matrix), pca.reconstruct(X), atol=1e-11)
+    assert_allclose(pca.reconstruction_error(matrix), pca.reconstruction_error(X), rtol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 2, 8, 9, 16, 17, 40])
+@pytest.mark.parametrize("form", ["csr", "csc matrix"])
+def test_scores_of_any_width_reach_any_out(blocked, engine, form, count):
+    X = counts().astype(np.float32)
+    pca = sphering.PCA(count).fit(X)
+    expected = pca.transform(X.astype(float))
+    for dtype in (np.float32, np.float64):
+        room = np.full((700, 2 * count + 1), np.nan, dtype)
+        for out in (room[:, 1::2], np.empty((700, count), dtype, "F"), room[:, :count].copy()):
+            assert_allclose(pca.transform(FORMS[form](X), out=out), expected, atol=1e-4)
+        assert np.isnan(room[:, ::2]).all()
+
+
 def test_a_matrix_of_zeros(blocked):
     for solver in ("auto", "arpack"):
         pca = sphering.PCA(2, svd_solver=solver)

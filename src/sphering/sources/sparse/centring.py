@@ -10,8 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from sphering.core import threads
-from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
-from sphering.core.operations import Operation, Transform, combine
+from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.sources.sparse.products import Thin, lower_square, thin
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
@@ -57,8 +56,8 @@ class Centred:
         self,
         entries: Entries,
         kernels: object,
-        kept: list[Array] | None = None,
         out: Array | None = None,
+        kept: list[Array] | None = None,
     ) -> Array:
         """Return Y axesᵀ; in `out`, if it is given and has the working type.
 
@@ -85,24 +84,6 @@ class Centred:
     def _full_blocks(self, entries: Entries) -> Iterator[tuple[slice, Array]]:
         for group, block in dense_groups(entries, self.full):
             yield group, combine(np.subtract, block, self._shift[group])
-
-
-def is_product(operation: Operation) -> bool:
-    """Tell whether all that `operation` does is to multiply centred rows by a matrix."""
-    map = operation.map
-    if type(operation) is not Transform or not map.n_outputs:
-        return False
-    if type(map) is DenseMap:
-        return not (map.keeps_shape and map.amplification > REFINED_AMPLIFICATION)
-    return type(map) is LowRankMap and not map.keeps_shape
-
-
-def whitening_of(map: Map) -> Array:
-    """Return that matrix, W, of shape (k, d)."""
-    if isinstance(map, DenseMap):
-        return map.whitening
-    assert isinstance(map, LowRankMap)
-    return map.matrices()[0]
 
 
 def raw_sums(entries: Entries, weights: Array, powers: tuple[int, int]) -> Array:

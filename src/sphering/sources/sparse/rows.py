@@ -5,16 +5,14 @@ from functools import reduce
 from itertools import chain
 from operator import iadd
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sphering.core import progress, threads
 from sphering.core.caching import cached_property
 from sphering.core.layout import Grain, Layout
-from sphering.core.maps import Map
 from sphering.core.moments import Moments
-from sphering.core.operations import Operation, is_finite
+from sphering.core.operations import Operation, Transform, is_finite
 from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, Array
 from sphering.core.units import Units
 from sphering.sources.arrays import ArrayRows
@@ -28,6 +26,7 @@ from sphering.sources.sharing import OWN_SUMS_WIDTH
 from sphering.sources.sparse import centring
 from sphering.sources.sparse.centring import Centred
 from sphering.sources.sparse.products import kernels_for, mirrored
+from sphering.sources.sparse.shortcuts import shortcut
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, SHARED_ENTRIES, Entries, block_size, cuts
 from sphering.sources.sparse.vectors import MOST_VECTORS, OneByOne
 
@@ -53,9 +52,6 @@ _ENTRY = {False: {2: 1e-9, 16: 2.5e-9}, True: {8: 9e-10, 16: 9e-10}}
 _ROW = {2: 1.5e-8, 8: 2e-8, 16: 3e-8}
 _PAIR = {False: 3e-9, True: 3e-10}
 _SUM, _SCAN = 2.5e-9, 1e-8
-
-# Each map, made ready for sparse rows.
-_prepared: WeakKeyDictionary[Map, Centred] = WeakKeyDictionary()
 
 
 def sparse_rows(matrix: Any, transposed: bool) -> Rows:
@@ -156,7 +152,7 @@ class SparseRows(Rows):
             return one_by_one.product(axes)
         dtype = DOUBLE if precise else SINGLE
         full = centring.full_columns(units.centre * units.live, units.spread, dtype)
-        slabs = self._product_slabs(count, len(full), back=True)
+        slabs = self._product_slabs(count, len(full))
         longest = max(slab.stop - slab.start for slab in slabs)
         dtype = DOUBLE if longest > _SINGLE_TERMS else dtype
         centred = Centred(axes, units.centre, units.remainder, full, dtype)
@@ -166,7 +162,7 @@ class SparseRows(Rows):
             total = np.zeros((width * back + count + 1, count))
             for slab in run:
                 entries, kept = self._piece(slab), list[Array]()
-                scores = weighted = centred.scores(entries, self.kernels, kept)
+                scores = weighted = centred.scores(entries, self.kernels, kept=kept)
                 if self.weights is not None:
                     weighted = scores * self.weights[slab, None].astype(dtype)
                 total[-count - 1 : -1] += scores.T @ weighted
@@ -183,28 +179,35 @@ class SparseRows(Rows):
         return total[:-1].T
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
-        centred = None if self.density > _DENSE_TRANSFORM else _prepare(operation)
-        if centred is None:
+        quick = None if self.density > _DENSE_TRANSFORM else shortcut(operation)
+        if quick is None:
             return super().apply(operation, out)
-        total, width = len(self.entries.values), operation.width
-        if out is None and max(total, self.n_rows * width // 4) <= block_size(total, width):
+        total, count = len(self.entries.values), operation.map.n_outputs
+        widest = max(count, operation.width)
+        if out is None and max(total, self.n_rows * widest // 4) <= block_size(total, count):
             with np.errstate(all="ignore"):
-                scores = centred.scores(self._piece(slice(0, self.n_rows)), self.kernels)
-                scores = scores.astype(operation.dtype, copy=False)
-                if is_finite(scores):
-                    return scores.reshape(self.n_rows, *operation.shape)
+                results = quick(self._piece(slice(0, self.n_rows)), self.kernels, None)
+                if is_finite(results := results.astype(operation.dtype, copy=False)):
+                    return results.reshape(self.n_rows, *operation.shape)
 
         def write(slab: slice, target: Array) -> None:
-            scores = centred.scores(self._piece(slab), self.kernels, None, target)
-            if scores is not target:
-                target[...] = scores
-            if not is_finite(target):
-                # Dense blocks name the cell or the row that is to blame.
-                for place, values, _ in self.blocks(slab, self.slab):
-                    rows = slice(place.start - slab.start, place.stop - slab.start)
-                    self._run(operation, values, target[rows], place.start)
+            entries = self._piece(slab)
+            results = quick(entries, self.kernels, target)
+            if results is not target:
+                target[...] = results
+            if is_finite(target):
+                return
+            # Dense blocks get these rows right, or name the cell or the row that is to blame.
+            entries = entries.rows(ALL)
+            for rows in threads.spans(len(target), self.slab):
+                if not is_finite(target[rows]):
+                    block = entries.rows(rows).dense()
+                    self._run(operation, block, target[rows], slab.start + rows.start)
 
-        slabs = self._product_slabs(operation.width, len(centred.full), back=False)
+        # A slab's results stay in the cache until they are checked, unless a large map is read.
+        lines = max(BLOCK_ENTRIES // 4 // widest, min(2 * count, 4 * BLOCK_ENTRIES // widest), 1)
+        whole = type(operation) is Transform and self._stays_whole(count)
+        slabs = [slice(0, self.n_rows)] if whole else self._cut(block_size(total, count), lines)
         return fill(out, operation, slabs, write, self.most_scans)
 
     def one_by_one(self, units: Units) -> OneByOne | None:
@@ -250,14 +253,11 @@ class SparseRows(Rows):
         room = max(2 * BLOCK_ENTRIES, len(self.entries.values) // 2)
         return self.entries.format != "csr" and self._adds_up and self.n_rows * count <= room
 
-    def _product_slabs(self, count: int, full: int, *, back: bool) -> list[slice]:
+    def _product_slabs(self, count: int, full: int) -> list[slice]:
         """Cut the rows for a product with `count` vectors, in which `full` columns are dense."""
         if self._stays_whole(count):
             return [slice(0, self.n_rows)]
         total, lines = len(self.entries.values), max(1, 4 * BLOCK_ENTRIES // (count + full))
-        if not back:
-            # The scores of a slab stay in the cache until they are checked.
-            return self._cut(block_size(total, count), max(1, lines // 16))
         # A slab goes through a (d, m) matrix, so it needs several entries for each column.
         least = 32 * self.layout.width
         lines = min(lines, max(_SINGLE_TERMS, least * self.n_rows // max(1, total)))
@@ -299,7 +299,7 @@ class SparseRows(Rows):
             blocks = ((Block(slab, values, weights), shift[group]) for group, values in groups)
             return np.hstack([dense_sums([block], near, True, False) for block, near in blocks])
 
-        return self._total(of, self._product_slabs(1, len(full), back=True), self.most_scans)
+        return self._total(of, self._product_slabs(1, len(full)), self.most_scans)
 
     def _square(self, full: Array, shift: Array) -> tuple[Array, Array]:
         """Return Σ w y yᵀ and Σ w y, for y = x − shift."""
@@ -332,15 +332,3 @@ def _dense_runs(entries: Entries, slab: slice, size: int) -> Iterator[tuple[slic
     rows = entries.rows(slab)
     for place in threads.spans(slab.stop, size, slab.start):
         yield place, rows.rows(slice(place.start - slab.start, place.stop - slab.start)).dense()
-
-
-def _prepare(operation: Operation) -> Centred | None:
-    """Return what applies `operation` to sparse rows; None if it needs dense ones."""
-    if not centring.is_product(operation):
-        return None
-    map = operation.map
-    if map not in _prepared:
-        full = centring.full_columns(map.centre, map.spread, operation.working)
-        axes = centring.whitening_of(map)
-        _prepared[map] = Centred(axes, map.centre, map.remainder, full, operation.working)
-    return _prepared[map]

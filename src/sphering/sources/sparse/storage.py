@@ -49,15 +49,15 @@ class Entries(NamedTuple):
     @classmethod
     def of(cls, matrix: Any) -> "Entries":
         """Look at a matrix. COO whose rows or columns are in order is as good as CSR or CSC."""
-        if matrix.format == "coo" and matrix.nnz > BLOCK_ENTRIES:
+        if matrix.format == "coo":
             for axis, format in enumerate(_COMPRESSED):
                 lines, indices = matrix.coords[axis], matrix.coords[1 - axis]
                 if _ascends(lines):
-                    starts = lines.searchsorted(
-                        np.arange(matrix.shape[axis] + 1, dtype=lines.dtype)
-                    )
+                    edges = np.arange(matrix.shape[axis] + 1, dtype=lines.dtype)
+                    starts = lines.searchsorted(edges)
                     return cls(format, matrix.shape, matrix.data, starts, indices)
-            return cls("coo", matrix.shape, matrix.data, *matrix.coords)
+            entries = cls("coo", matrix.shape, matrix.data, *matrix.coords)
+            return entries if matrix.nnz > BLOCK_ENTRIES else entries._compressed()
         if matrix.format not in _COMPRESSED:
             matrix = matrix.tocsr()
         count = matrix.indptr[-1]
@@ -117,9 +117,7 @@ class Entries(NamedTuple):
         values, rows = self.values[kept], rows[kept] - start
         if self.format == "csc":
             return Entries("csc", shape, values, kept.searchsorted(self.first), rows)._flipped()
-        matrix = Entries("coo", shape, values, rows, self.second[kept]).scipy()
-        matrix.has_canonical_format = True  # Or SciPy would sort it; `Entries` need no order.
-        return Entries.of(matrix.tocsr())
+        return Entries("coo", shape, values, rows, self.second[kept])._compressed()
 
     def dense(self, columns: Array | None = None) -> Array:
         """Return the matrix as an array, whole or in these ascending `columns` alone."""
@@ -165,6 +163,11 @@ class Entries(NamedTuple):
                 f"X's indices include {index}, outside the range from 0 to {length - 1} that its "
                 "shape allows. Build it again with the right shape, and indices that start at 0."
             )
+
+    def _compressed(self) -> "Entries":
+        matrix = self.scipy()
+        matrix.has_canonical_format = True  # Or SciPy would sort it.
+        return Entries.of(matrix.tocsr())
 
     def _flipped(self) -> "Entries":
         return Entries.of(self.scipy().asformat(_FLIPPED[self.format]))
