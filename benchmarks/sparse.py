@@ -7,9 +7,17 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn import decomposition
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sphering
 from benchmarks.harness import Contest, best_times, case, duration
+from sphering.core import threads
+from sphering.core.linalg import eigen
+from sphering.sources import as_source
+from sphering.sources.sparse.products import kernels_for, lower_square, thin
+from sphering.sources.sparse.storage import Entries
 
 
 def log_counts(n, d, fill, dtype=np.float32):
@@ -27,6 +35,64 @@ def log_counts(n, d, fill, dtype=np.float32):
         block.data = np.log(2 + random.poisson(means / 2)).astype(dtype)
         parts.append(block)
     return sparse.vstack(parts, format="csr")
+
+
+def tf_idf(n, d, words):
+    """Return documents of about so many `words` on 40 topics, whose use follows Zipf's law."""
+    random, topics = np.random.default_rng(0), 40
+    rows = np.arange(n).repeat(3 + random.lognormal(np.log(words), 0.7, n).astype(int))
+    topic_of, columns = random.integers(topics, size=n)[rows], np.empty_like(rows)
+    for topic in range(topics):
+        shares, used = np.exp(random.normal(0, 1.3, d)) / np.arange(1, d + 1), topic_of == topic
+        columns[used] = random.choice(d, used.sum(), p=shares / shares.sum())
+    counts = sparse.csr_matrix((np.ones(len(rows)), (rows, random.permutation(d)[columns])), (n, d))
+    return sparse.csr_array(TfidfTransformer().fit_transform(counts))
+
+
+def one_hot(n, sizes):
+    """Return categories of these `sizes`, uneven and in part of one cause."""
+    random = np.random.default_rng(0)
+    cause = random.random(n)
+    levels = [size ** np.where(random.random(n) < 0.4, cause, random.random(n)) for size in sizes]
+    return sparse.csr_array(OneHotEncoder().fit_transform(np.column_stack(levels).astype(int)))
+
+
+def bare_product(X, matrix):
+    """Return a function that multiplies X by a dense `matrix`, with no checks and no centring."""
+    entries = Entries.of(X)
+    dense = thin(matrix, X.dtype, kernels_for(X.nnz))
+    return lambda: dense.times(entries)
+
+
+def bare_fit(X, fitted):
+    """Return a function that makes only the products of a fit, and any decomposition of XᵀX."""
+    (n, d), k, steps = X.shape, fitted.n_components_, fitted.plan_.passes - 1
+    if fitted.plan_.solver != "arpack":
+        kernels, entries = kernels_for(X.nnz), Entries.of(X)
+        parts = [entries.rows(rows) for rows in threads.even_spans(n, n - 1)]
+
+        def square():
+            sums = threads.share(lambda run: sum(lower_square(p, kernels) for p in run), parts)
+            return eigen(sum(sums), k)
+
+        return square
+    width, flipped = as_source(X).sparsity.block, X.T
+    if width == 2:
+        # Each thread has a vector, and never waits for the other.
+        def chain(vectors):
+            for vector in vectors:
+                for _ in range(steps):
+                    flipped @ (X @ vector)
+
+        return lambda: threads.share(chain, np.ones((2, d)))
+    there, back = bare_product(X, np.ones((d, width))), bare_product(flipped, np.ones((n, width)))
+
+    def products():
+        for _ in range(steps):
+            there()
+            back()
+
+    return products
 
 
 def variance_error(X, k):
@@ -47,11 +113,12 @@ def variance_error(X, k):
 
 def single_cell():
     X = log_counts(50_000, 10_000, 0.035)
-    sphering.PCA(50).fit(X)  # The first fit loads Numba, which is no part of its memory.
+    fitted = sphering.PCA(50).fit(X)  # The first fit loads Numba, which is no part of its memory.
     return Contest(
         lambda: sphering.PCA(50).fit(X),
         lambda: decomposition.PCA(50).fit(X),
         variance_error(X, 50),
+        bare_fit(X, fitted),
         result_bytes=8 * 50 * 10_000,
     )
 
@@ -69,38 +136,76 @@ def without_numba():
     return single_cell()
 
 
-def compare(label, X, k):
-    """Print the times of a fit and of a transform, and that of one row."""
+def compare(label, X, k, *, one_row=False):
+    """Print the times of a fit and of a transform, with their limits."""
     ours, peer, row = sphering.PCA(k).fit(X), decomposition.PCA(k).fit(X), X.tocsr()[:1]
-    for name, call in (
-        (f"fit by {ours.plan_.solver}", lambda estimator: estimator.fit(X)),
-        ("transform", lambda estimator: estimator.transform(X)),
-        ("transform one row", lambda estimator: estimator.transform(row)),
-    ):
-        slow, quick = best_times([lambda f=call: f(peer), lambda f=call: f(ours)], budget=1)
-        work = f"{label}, k = {k}: {name}"
-        print(
-            f"{work:<66}{duration(slow):>10}{duration(quick):>10}{slow / quick:>7.2f}×", flush=True
-        )
+    label = f"{label}, k = {k}"
+    work = f"{label}: fit by {ours.plan_.solver}"
+    report(work, lambda: peer.fit(X), lambda: ours.fit(X), bare_fit(X, ours))
+    limit = bare_product(X, ours.components_.T)
+    report(f"{label}: transform", lambda: peer.transform(X), lambda: ours.transform(X), limit)
+    if one_row:
+        report(f"{label}: one row", lambda: peer.transform(row), lambda: ours.transform(row))
 
 
-@case("sparse-shapes", "fit and transform sparse data of other shapes", group="large")
-def shapes():
-    for n, d, fill, k in (
-        (200, 100, 0.1, 5),
-        (1000, 300, 0.05, 10),
-        (3000, 2000, 0.03, 30),
-        (500_000, 200, 0.03, 20),
-        (1000, 30_000, 0.03, 30),
-        (10_000, 50_000, 0.002, 20),
-    ):
-        compare(f"{n:,} × {d:,}, {fill:.1%} filled", log_counts(n, d, fill, np.float64), k)
+def report(work, *functions):
+    """Time the peer, ours and any limit, and print them under the harness's heading."""
+    peer, ours, *limit = best_times(functions, budget=1)
+    print(
+        f"{work:<66}{duration(peer):>10}{duration(ours):>10}{peer / ours:>7.2f}×"
+        f"{duration(limit[0]) if limit else '':>18}",
+        flush=True,
+    )
 
 
-@case("sparse-formats", "fit and transform CSC and COO", group="large")
+def shapes(*jobs):
+    for n, d, fill, k in jobs:
+        X = log_counts(n, d, fill, np.float64)
+        compare(f"{n:,} × {d:,}, {fill:.1%} filled", X, k, one_row=True)
+
+
+@case("sparse-small", "small sparse matrices", group="sparse")
+def small():
+    shapes((200, 100, 0.1, 5), (1000, 300, 0.05, 10), (3000, 2000, 0.03, 30))
+
+
+@case("sparse-shapes", "tall and wide sparse matrices", group="sparse")
+def tall_and_wide():
+    shapes((500_000, 200, 0.03, 20), (1000, 30_000, 0.03, 30), (10_000, 50_000, 0.002, 20))
+
+
+@case("sparse-formats", "CSR, CSC and COO", group="sparse")
 def formats():
     X = log_counts(20_000, 5000, 0.035)
     entries, order = X.tocoo(), np.random.default_rng(0).permutation(X.nnz)
     shuffled = sparse.coo_array((X.data[order], np.array(entries.coords)[:, order]), X.shape)
     for label, matrix in (("CSR", X), ("CSC", X.tocsc()), ("shuffled COO", shuffled)):
         compare(f"20,000 × 5,000 {label}", matrix, 50)
+
+
+@case("sparse-kinds", "TF-IDF text and one-hot columns", group="sparse")
+def kinds():
+    text = tf_idf(11_000, 60_000, 120)
+    compare("TF-IDF 11,000 × 60,000", text, 2)
+    compare("TF-IDF 11,000 × 60,000", text, 50)
+    compare("one-hot 100,000 × 4,400", one_hot(100_000, [5, 10, 30, 100, 300, 1000, 3000]), 20)
+
+
+@case("sparse-calls", "standardise and reconstruct sparse counts", group="sparse")
+def calls():
+    X, label = log_counts(10_000, 4000, 0.02, np.float64), "10,000 × 4,000, k = 20"
+    scaled = make_pipeline(StandardScaler(with_mean=False), decomposition.PCA(20))
+    report(
+        f"{label}: scale=True", lambda: scaled.fit(X), lambda: sphering.PCA(20, scale=True).fit(X)
+    )
+    ours, peer = sphering.PCA(20).fit(X), decomposition.PCA(20).fit(X)
+
+    def back():
+        return peer.inverse_transform(peer.transform(X))
+
+    report(f"{label}: reconstruct", back, lambda: ours.reconstruct(X))
+    report(
+        f"{label}: reconstruction_error",
+        lambda: np.square(back() - X).sum(axis=1),
+        lambda: ours.reconstruction_error(X),
+    )

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import sphering
 from sphering.core import threads
-from sphering.sources.sparse import centring, products, storage
+from sphering.sources.sparse import centring, products, sides, squares, storage
 from sphering.sources.sparse import rows as sparse_rows
 from tests.data import assert_white, variances
 
@@ -70,7 +70,7 @@ def engine(request, monkeypatch):
 
 
 def cut_into(monkeypatch, entries):
-    for module in (sparse_rows, centring, products, storage):
+    for module in (sparse_rows, centring, products, squares, storage):
         monkeypatch.setattr(module, "BLOCK_ENTRIES", entries)
     monkeypatch.setattr(sparse_rows, "_SMALL_CELLS", 0)
 
@@ -160,6 +160,21 @@ def test_long_sums_of_equal_terms_do_not_drift(engine, dtype):
     for matrix in (X, X.tocsc()):
         pca = sphering.PCA(3, svd_solver="arpack").fit(matrix)
         assert_allclose(pca.explained_variance_, truth[:3], rtol=3e-5)
+
+
+@pytest.mark.parametrize("form", ["csr", "untidy csc", "untidy coo"])
+@pytest.mark.parametrize("shape", [(900, 150), (150, 900)])
+@pytest.mark.parametrize(("dtype", "mean"), [(np.float64, 1e9), (np.uint8, 0)])
+def test_a_matrix_that_fits_the_cache_takes_a_vector_at_a_time(
+    monkeypatch, form, shape, dtype, mean
+):
+    monkeypatch.setattr(sides, "SHARED_ENTRIES", 0)
+    X, weights = counts(*shape).astype(dtype), np.random.default_rng(1).integers(0, 3, shape[0])
+    X[:, 5] += dtype(mean)
+    X[:, 8] = 9
+    for given, scale in ((None, False), (weights, True)):
+        pca = sphering.PCA(6, scale=scale, svd_solver="arpack").fit(FORMS[form](X), None, given)
+        assert_same_fit(pca, sphering.PCA(6, scale=scale).fit(X.astype(float), None, given))
 
 
 def test_batches_and_partial_fit(blocked):
@@ -316,7 +331,7 @@ def test_narrow_blocks_find_every_tied_variance(tied):
     assert_allclose(pca.explained_variance_, variances(X)[: tied + 3], rtol=1e-9)
 
 
-@pytest.mark.parametrize("form", ["untidy csr", "csc 64"])
+@pytest.mark.parametrize("form", ["untidy csr", "csc 64", "untidy coo"])
 @pytest.mark.parametrize("settings", [{}, {"scale": True}, {"center": False}])
 def test_lanczos_on_the_side_of_the_rows(blocked, engine, form, settings):
     X, weights = counts(150, 900).astype(float), np.random.default_rng(1).integers(0, 3, 150)

@@ -7,6 +7,8 @@ near its largest; the next run works in what is orthogonal to them.
 
 import math
 from collections.abc import Iterable
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -242,7 +244,7 @@ def _take_out(basis: Array, block: Array) -> Array:
         subtract([slice(None)])
         return overlap
     parts = threads.spans(basis.shape[1], -(-basis.shape[1] // threads.allowed()))
-    overlap = np.sum(threads.share(lambda run: sum(map(along, run)), parts), axis=0)
+    overlap = reduce(iadd, threads.share(lambda run: reduce(iadd, map(along, run)), parts))
     threads.share(subtract, parts)
     return overlap
 

@@ -158,7 +158,6 @@ class Gram(Operator):
     precise = True
 
     def __init__(self, covariance: Covariance) -> None:
-        from sphering.sources.sparse.columns import SparseSides
         from sphering.sources.sparse.rows import SparseRows
 
         source, units = covariance.source, covariance.units
@@ -166,8 +165,7 @@ class Gram(Operator):
         self.size, self.passes = source.n_rows, covariance.passes
         self.diagonal = np.full(self.size, 1 / self.size)
         self.noise, self.random = covariance.noise, covariance.random
-        self._sides = source.one_by_one(units) or SparseSides(source, units)
-        self._live = units.live
+        self._sides, self._live = source.sides(units), units.live
         self._factors = covariance.factors / np.sqrt(covariance.trace)
 
     def times(self, vectors: Array) -> Array:

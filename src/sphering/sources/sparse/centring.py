@@ -1,4 +1,4 @@
-"""Sums and products of centred sparse rows, which are never centred as a whole.
+"""Products of centred sparse rows, which are never centred as a whole.
 
 For most columns, (X − 1cᵀ) V = X V − 1 (cᵀV) is exact enough. It cancels where a column's mean is
 large beside its spread. Such a column is mostly filled, since mean² ≤ fill × mean square, so it is
@@ -12,7 +12,7 @@ import numpy as np
 from sphering.core import threads
 from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.sparse.products import Thin, lower_square, thin
+from sphering.sources.sparse.products import Thin, thin
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
 # A mean within this many spreads costs products a bit or two in float32, and one digit in float64,
@@ -59,7 +59,7 @@ class Centred:
         out: Array | None = None,
         kept: list[Array] | None = None,
     ) -> Array:
-        """Return Y axesᵀ; in `out`, if it is given and has the working type.
+        """Return Y axesᵀ; in `out`, of the working type, if that is given.
 
         If the full columns are one block, it is appended to `kept`.
         """
@@ -84,37 +84,3 @@ class Centred:
     def _full_blocks(self, entries: Entries) -> Iterator[tuple[slice, Array]]:
         for group, block in dense_groups(entries, self.full):
             yield group, combine(np.subtract, block, self._shift[group])
-
-
-def raw_sums(entries: Entries, weights: Array, powers: tuple[int, int]) -> Array:
-    """Return Σ w xᵖ over each column's entries, for both `powers`. No entry may repeat."""
-    entries = entries.T.astype(DOUBLE)
-    raised = (entries.values**power if power != 1 else entries.values for power in powers)
-    return np.array([entries._replace(values=each).scipy() @ weights for each in raised])
-
-
-def add_square(
-    entries: Entries, roots: Array | None, full: Array, shift: Array, kernels: object, total: Array
-) -> None:
-    """Add the lower triangle of Σ w y yᵀ, above a last row Σ w y, to `total`, for y = x − shift.
-
-    `entries` is tidy CSR, and `roots` √w. Only the `full` columns have a shift. In `total` they
-    come last.
-    """
-    count = entries.shape[1] - len(full)
-    block = combine(np.subtract, entries.dense(full), shift[full]) if len(full) else None
-    if block is not None:
-        others = np.delete(np.arange(entries.shape[1]), full)
-        entries = Entries.of(entries.scipy()[:, others])
-    entries = entries.astype(DOUBLE)
-    if roots is not None:
-        entries = entries._replace(values=entries.values * roots.repeat(np.diff(entries.first)))
-    ones = np.ones(entries.shape[0]) if roots is None else roots
-    total[:count, :count] += lower_square(entries, kernels)
-    total[-1, :count] += entries.T.scipy() @ ones
-    if block is not None:
-        if roots is not None:
-            block *= roots[:, None]
-        total[count:-1, :count] += thin(block, DOUBLE, kernels).times(entries.T).T
-        total[count:-1, count:] += block.T @ block
-        total[-1, count:] += ones @ block

@@ -1,4 +1,4 @@
-"""Wide sparse data: the Gram matrix, and products with it, from the entries."""
+"""Wide sparse data: the Gram matrix and the axes, from the entries."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -8,40 +8,11 @@ import numpy as np
 
 from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
-from sphering.core.units import Units
 from sphering.sources.columns import Columns
 from sphering.sources.sharing import OWN_SUMS_WIDTH
-from sphering.sources.sparse.centring import Centred, full_columns
 from sphering.sources.sparse.products import lower_square, mirrored, thin
 from sphering.sources.sparse.rows import SparseRows
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
-
-
-class SparseSides:
-    """The products of Y, as `Source` defines it, from either side. Vectors are rows."""
-
-    def __init__(self, source: SparseRows, units: Units) -> None:
-        self._source, self._units = source, units
-        self._roots = 1.0 if source.weights is None else np.sqrt(source.weights)[:, None]
-        self._full = full_columns(units.centre * units.live, units.spread, DOUBLE)
-
-    def gram(self, vectors: Array, factors: Array) -> Array:
-        """Return `vectors` Y F² Yᵀ, for F = diag(`factors`)."""
-        centred = self._centred(self.left(vectors, factors) * factors)
-        return (centred.scores(self._source.entries, self._source.kernels) * self._roots).T
-
-    def left(self, vectors: Array, factors: Array) -> Array:
-        """Return `vectors` Y F."""
-        centred, weighted = self._centred(np.empty((0, len(factors)))), vectors.T * self._roots
-        with progress.one_pass(1) as advance:
-            total = centred.left_over[:, None].dot(-weighted.sum(axis=0, keepdims=True))
-            centred.add_back(self._source.entries, weighted, self._source.kernels, [], total)
-            advance(1)
-        total *= factors[:, None]
-        return total.T
-
-    def _centred(self, vectors: Array) -> Centred:
-        return Centred(vectors, self._units.centre, self._units.remainder, self._full, DOUBLE)
 
 
 class SparseColumns(Columns):

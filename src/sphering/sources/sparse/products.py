@@ -45,11 +45,10 @@ class Thin:
         self._cells = self._laid_out(matrix)
 
     def times(self, entries: Entries, out: Array | None = None) -> Array:
-        """Return `entries` @ the matrix + the offset; in `out`, if that is given and of its type.
+        """Return `entries` @ the matrix + the offset; in `out`, of its type, if that is given.
 
         Threads share the entries, unless they are all busy.
         """
-        out = out if out is not None and out.dtype == self._dtype else None
         height, total, is_csr = entries.shape[0], len(entries.values), entries.format == "csr"
         # A part of CSC or COO adds to every row of the result, so it needs more entries than that.
         size = max(block_size(total, self._count), 0 if is_csr else 4 * height)

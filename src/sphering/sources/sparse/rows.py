@@ -1,8 +1,7 @@
 """A sparse matrix as a source."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import reduce
-from itertools import chain
 from operator import iadd
 from typing import Any
 
@@ -19,16 +18,14 @@ from sphering.sources.arrays import ArrayRows
 from sphering.sources.base import Sparsity
 from sphering.sources.checks import check_shape, check_type, no_rows
 from sphering.sources.kernels import Block
-from sphering.sources.kernels import sums as dense_sums
 from sphering.sources.outputs import fill
 from sphering.sources.rows import ALL, SLAB_BYTES, Rows
-from sphering.sources.sharing import OWN_SUMS_WIDTH
-from sphering.sources.sparse import centring
+from sphering.sources.sparse import centring, squares
 from sphering.sources.sparse.centring import Centred
-from sphering.sources.sparse.products import kernels_for, mirrored
+from sphering.sources.sparse.products import kernels_for
 from sphering.sources.sparse.shortcuts import shortcut
+from sphering.sources.sparse.sides import MOST_VECTORS, InBlocks, OneByOne
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, SHARED_ENTRIES, Entries, block_size, cuts
-from sphering.sources.sparse.vectors import MOST_VECTORS, OneByOne
 
 # A matrix of so few cells, in short rows, is quickest as one dense block.
 _SMALL_CELLS = 2**16
@@ -74,7 +71,7 @@ class SparseRows(Rows):
     slab: int
     band: int
     read_cost = 5e-10
-    _one_by_one: OneByOne | None = None
+    _sides: OneByOne | InBlocks | None = None
 
     def __init__(self, entries: Entries) -> None:
         self.entries, dtype = entries, entries.values.dtype
@@ -103,7 +100,7 @@ class SparseRows(Rows):
         gram = filled * (self.density * self.n_rows * _PAIR[compiled] + 5 * _SCAN)
         if self.density > 2 * self.full_share:
             moments = gram = np.inf
-        two_sided = self._is_cached or (self._adds_up and self.entries.format != "coo")
+        two_sided = self._is_cached or self._adds_up
         product = _ROW[block] + filled * entry
         return Sparsity(moments, gram, filled * _SUM, product, two_sided, block)
 
@@ -117,7 +114,7 @@ class SparseRows(Rows):
     def slabs(self, size: int) -> list[slice]:
         if self.entries.format == "csr":
             return threads.even_spans(self.n_rows, size)
-        return self._cut(BLOCK_ENTRIES, self.n_rows)
+        return self.cut(BLOCK_ENTRIES, self.n_rows)
 
     def blocks(self, slab: slice, size: int) -> Iterator[Block]:
         for place, values in _dense_runs(self.entries, slab, size):
@@ -133,26 +130,27 @@ class SparseRows(Rows):
         if not diagonal and self.density > 2 * share:
             return super().moments(precise=precise)
         count = self._totals()[0] or 1
-        sums, other = self._raw_sums((1, 2 if diagonal else 0))
+        sums, other = squares.column_sums(self, (1, 2 if diagonal else 0))
         if not np.isfinite(sums).all():
             self.refuse_bad_cell()
         with np.errstate(all="ignore"):
-            # In float64, sums of squares about zero can spare a mean of two spreads.
+            # Float64 sums about zero can spare a mean of two spreads, 0.8 of the mean square.
             is_full = sums * (sums / count) > 0.8 * other if diagonal else other > share * count
             full, shift = np.flatnonzero(is_full), np.where(is_full, sums / count, 0)
             if not diagonal:
-                return self._centred(shift, *self._square(full, shift), ROUNDOFF)
+                return self._centred(shift, *squares.square(self, full, shift), ROUNDOFF)
             if len(full):
-                other[full], sums[full] = self._full_sums(full, shift[full])
+                other[full], sums[full] = squares.full_sums(self, full, shift[full])
             return self._centred(shift, other, sums, ROUNDOFF)
 
     def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
         count, width = axes.shape
-        if back and count <= MOST_VECTORS and (one_by_one := self.one_by_one(units)):
-            return one_by_one.product(axes)
+        are_few = back and count <= MOST_VECTORS and self._is_cached
+        if are_few and isinstance(sides := self.sides(units), OneByOne):
+            return sides.product(axes)
         dtype = DOUBLE if precise else SINGLE
         full = centring.full_columns(units.centre * units.live, units.spread, dtype)
-        slabs = self._product_slabs(count, len(full))
+        slabs = self.product_slabs(count, len(full))
         longest = max(slab.stop - slab.start for slab in slabs)
         dtype = DOUBLE if longest > _SINGLE_TERMS else dtype
         centred = Centred(axes, units.centre, units.remainder, full, dtype)
@@ -161,7 +159,7 @@ class SparseRows(Rows):
             # ZᵀY transposed, above ZᵀZ, above the weighted sum of the scores.
             total = np.zeros((width * back + count + 1, count))
             for slab in run:
-                entries, kept = self._piece(slab), list[Array]()
+                entries, kept = self.piece(slab), list[Array]()
                 scores = weighted = centred.scores(entries, self.kernels, kept=kept)
                 if self.weights is not None:
                     weighted = scores * self.weights[slab, None].astype(dtype)
@@ -186,13 +184,13 @@ class SparseRows(Rows):
         widest = max(count, operation.width)
         if out is None and max(total, self.n_rows * widest // 4) <= block_size(total, count):
             with np.errstate(all="ignore"):
-                results = quick(self._piece(slice(0, self.n_rows)), self.kernels, None)
+                results = quick(self.piece(slice(0, self.n_rows)), self.kernels, None)
                 if is_finite(results := results.astype(operation.dtype, copy=False)):
                     return results.reshape(self.n_rows, *operation.shape)
 
         def write(slab: slice, target: Array) -> None:
-            entries = self._piece(slab)
-            results = quick(entries, self.kernels, target)
+            entries, is_direct = self.piece(slab), target.dtype == operation.working
+            results = quick(entries, self.kernels, target if is_direct else None)
             if results is not target:
                 target[...] = results
             if is_finite(target):
@@ -207,20 +205,27 @@ class SparseRows(Rows):
         # A slab's results stay in the cache until they are checked, unless a large map is read.
         lines = max(BLOCK_ENTRIES // 4 // widest, min(2 * count, 4 * BLOCK_ENTRIES // widest), 1)
         whole = type(operation) is Transform and self._stays_whole(count)
-        slabs = [slice(0, self.n_rows)] if whole else self._cut(block_size(total, count), lines)
+        slabs = [slice(0, self.n_rows)] if whole else self.cut(block_size(total, count), lines)
         return fill(out, operation, slabs, write, self.most_scans)
 
-    def one_by_one(self, units: Units) -> OneByOne | None:
-        """Return what multiplies by a vector at a time, if the matrix is small enough for that."""
-        if not self._is_cached:
-            return None
-        if self._one_by_one is None or self._one_by_one.units is not units:
-            self._one_by_one = OneByOne(self._piece(slice(0, self.n_rows)), self.weights, units)
-        return self._one_by_one
+    def sides(self, units: Units) -> OneByOne | InBlocks:
+        """Return what multiplies these rows from either side. A fit's passes share it."""
+        if self._sides is None or self._sides.units is not units:
+            entries = self.piece(slice(0, self.n_rows))
+            full = centring.full_columns(units.centre * units.live, units.spread, DOUBLE)
+            # Where most rows weigh nothing, a full column may have few entries.
+            if self._is_cached and self.n_rows * len(full) <= 4 * BLOCK_ENTRIES:
+                self._sides = OneByOne(entries, self.weights, units, full)
+            else:
+                self._sides = InBlocks(entries, self.weights, units, full, self.kernels)
+        return self._sides
 
     @property
     def _is_cached(self) -> bool:
-        return len(self.entries.values) < 2 * BLOCK_ENTRIES and self.kernels is None
+        """Whether SciPy multiplies the matrix, and it is small enough to convert whole."""
+        return (
+            max(len(self.entries.values), self.n_rows) < 2 * BLOCK_ENTRIES and self.kernels is None
+        )
 
     @cached_property
     def kernels(self) -> Any:
@@ -241,7 +246,7 @@ class SparseRows(Rows):
         """Whether repeated entries can be multiplied apart: SciPy's sums of short types wrap."""
         return self.layout.dtype.itemsize >= 4
 
-    def _cut(self, entries: int, lines: int) -> list[slice]:
+    def cut(self, entries: int, lines: int) -> list[slice]:
         """Cut the rows into slabs of about this size or, if each takes a scan, into a few."""
         total = len(self.entries.values)
         if self.entries.format != "csr":
@@ -253,7 +258,7 @@ class SparseRows(Rows):
         room = max(2 * BLOCK_ENTRIES, len(self.entries.values) // 2)
         return self.entries.format != "csr" and self._adds_up and self.n_rows * count <= room
 
-    def _product_slabs(self, count: int, full: int) -> list[slice]:
+    def product_slabs(self, count: int, full: int) -> list[slice]:
         """Cut the rows for a product with `count` vectors, in which `full` columns are dense."""
         if self._stays_whole(count):
             return [slice(0, self.n_rows)]
@@ -261,70 +266,13 @@ class SparseRows(Rows):
         # A slab goes through a (d, m) matrix, so it needs several entries for each column.
         least = 32 * self.layout.width
         lines = min(lines, max(_SINGLE_TERMS, least * self.n_rows // max(1, total)))
-        return self._cut(max(block_size(total), min(least, total // 2)), lines)
+        return self.cut(max(block_size(total), min(least, total // 2)), lines)
 
-    def _piece(self, slab: slice) -> Entries:
+    def piece(self, slab: slice) -> Entries:
         """Return some rows, ready to be multiplied."""
         whole = slab.stop - slab.start == self.n_rows and self._adds_up
         entries = self.entries if whole else self.entries.rows(slab)
         return entries if self._adds_up else entries.tidy()
-
-    def _total(self, of: Callable[[slice], Array], places: list[slice], most: int | None) -> Array:
-        return reduce(iadd, progress.share(lambda run: reduce(iadd, map(of, run)), places, most))
-
-    def _raw_sums(self, powers: tuple[int, int]) -> Array:
-        """Return Σ w xᵖ for each column, for both `powers`."""
-        weights = np.ones(self.n_rows) if self.weights is None else self.weights
-        entries, size = self.entries, block_size(len(self.entries.values))
-        if entries.format == "csc":
-
-            def of_columns(run: Iterator[slice]) -> list[Array]:
-                parts = (entries.part(place)[1].merged() for place in run)
-                return [centring.raw_sums(part, weights, powers) for part in parts]
-
-            return np.hstack([*chain(*progress.share(of_columns, entries.cut(size)))])
-
-        def of_rows(slab: slice) -> Array:
-            return centring.raw_sums(entries.rows(slab).merged(), weights[slab], powers)
-
-        slabs = self._cut(max(size, self.layout.width), self.n_rows)
-        return self._total(of_rows, slabs, self.most_scans)
-
-    def _full_sums(self, full: Array, shift: Array) -> Array:
-        """Return Σ w y² and Σ w y in the `full` columns, for y = x − shift."""
-
-        def of(slab: slice) -> Array:
-            weights = None if self.weights is None else self.weights[slab]
-            groups = centring.dense_groups(self._piece(slab), full)
-            blocks = ((Block(slab, values, weights), shift[group]) for group, values in groups)
-            return np.hstack([dense_sums([block], near, True, False) for block, near in blocks])
-
-        return self._total(of, self._product_slabs(1, len(full)), self.most_scans)
-
-    def _square(self, full: Array, shift: Array) -> tuple[Array, Array]:
-        """Return Σ w y yᵀ and Σ w y, for y = x − shift."""
-        width = len(shift)
-        # Short sums round less, but each block adds a d × d matrix to the total.
-        lines = min(max(2**14, 32 * width), max(width, BLOCK_ENTRIES // (1 + len(full))))
-        size = max(block_size(len(self.entries.values)), width * width // 4)
-
-        def work(run: Iterator[slice]) -> Array:
-            total = np.zeros((width + 1, width))
-            for slab in run:
-                entries = self.entries.rows(slab).tidy()
-                roots = None if self.weights is None else np.sqrt(self.weights[slab])
-                for place in cuts(entries.first, size, lines):
-                    part, some = entries.rows(place), None if roots is None else roots[place]
-                    centring.add_square(part, some, full, shift, self.kernels, total)
-            return total
-
-        most = self.most_scans if width <= OWN_SUMS_WIDTH else 1 + (self.kernels is not None)
-        total = reduce(iadd, progress.share(work, self._cut(size, lines), most))
-        square = mirrored(total[:-1])
-        if not len(full):
-            return square, total[-1].copy()
-        order = np.argsort(np.concatenate([np.delete(np.arange(width), full), full]))
-        return square[np.ix_(order, order)], total[-1, order]
 
 
 def _dense_runs(entries: Entries, slab: slice, size: int) -> Iterator[tuple[slice, Array]]:

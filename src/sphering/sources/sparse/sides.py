@@ -1,7 +1,6 @@
-"""Products of centred sparse rows with one vector at a time, a vector for each thread.
+"""Products of Y, as `Source` defines it, with a few vectors from either side, in float64.
 
-While a matrix stays in the cache, SciPy multiplies one vector as quickly as one of a block. Lanczos
-needs half as many vectors in blocks of 2 as in blocks of 16, and no thread waits for another.
+Vectors are rows, and F is diag(`factors`). The `full` columns are centred before a product.
 """
 
 from collections.abc import Callable, Iterable
@@ -12,7 +11,7 @@ import numpy as np
 from sphering.core import progress
 from sphering.core.precision import DOUBLE, Array
 from sphering.core.units import Units
-from sphering.sources.sparse.centring import full_columns
+from sphering.sources.sparse.centring import Centred
 from sphering.sources.sparse.storage import SHARED_ENTRIES, Entries
 
 Result = TypeVar("Result")
@@ -21,15 +20,48 @@ Result = TypeVar("Result")
 MOST_VECTORS = 4
 
 
-class OneByOne:
-    """Y, as `Source` defines it, in float64. Vectors are rows."""
+class InBlocks:
+    """All the vectors at once, with the entries shared among threads."""
 
-    def __init__(self, entries: Entries, weights: Array | None, units: Units) -> None:
+    def __init__(
+        self, entries: Entries, weights: Array | None, units: Units, full: Array, kernels: Any
+    ) -> None:
+        self._entries, self._kernels, self.units = entries, kernels, units
+        self._roots = 1.0 if weights is None else np.sqrt(weights)[:, None]
+        self._full = full
+
+    def gram(self, vectors: Array, factors: Array) -> Array:
+        """Return `vectors` Y F² Yᵀ."""
+        centred = self._centred(self.left(vectors, factors) * factors)
+        return (centred.scores(self._entries, self._kernels) * self._roots).T
+
+    def left(self, vectors: Array, factors: Array) -> Array:
+        """Return `vectors` Y F."""
+        centred, weighted = self._centred(np.empty((0, len(factors)))), vectors.T * self._roots
+        with progress.one_pass(1) as advance:
+            total = centred.left_over[:, None].dot(-weighted.sum(axis=0, keepdims=True))
+            centred.add_back(self._entries, weighted, self._kernels, [], total)
+            advance(1)
+        total *= factors[:, None]
+        return total.T
+
+    def _centred(self, vectors: Array) -> Centred:
+        return Centred(vectors, self.units.centre, self.units.remainder, self._full, DOUBLE)
+
+
+class OneByOne:
+    """One vector at a time, and a vector for each thread.
+
+    While a matrix stays in the cache, SciPy multiplies one vector as quickly as one of a block.
+    Lanczos needs half as many vectors in blocks of 2 as of 16, and no thread waits for another.
+    """
+
+    def __init__(self, entries: Entries, weights: Array | None, units: Units, full: Array) -> None:
         self.units, self._roots = units, None if weights is None else np.sqrt(weights)
         self._most = None if len(entries.values) > 2 * SHARED_ENTRIES else 1
         entries = entries.astype(DOUBLE)
         self._matrix, self._transposed = entries.scipy(), entries.T.scipy()
-        self._full = full = full_columns(units.centre * units.live, units.spread, DOUBLE)
+        self._full = full
         self._block = entries.dense(full) - units.centre[full] if len(full) else None
         self._left_over = units.centre + units.remainder
         self._left_over[full] = units.remainder[full]
@@ -45,7 +77,7 @@ class OneByOne:
         return np.concatenate([images, [[z.dot(other) for other in scores] for z in scores]], 1)
 
     def gram(self, vectors: Array, factors: Array) -> Array:
-        """Return `vectors` Y F² Yᵀ, for F = diag(`factors`)."""
+        """Return `vectors` Y F² Yᵀ."""
 
         def of(vector: Array) -> Array:
             image = self._left(vector)
