@@ -4,10 +4,11 @@ import gzip
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
 
@@ -68,6 +69,10 @@ def whiteness_error(Z):
     return np.abs(true_variances(np.asarray(Z)) - 1).max()
 
 
+# Finding the libraries takes milliseconds, which are no part of any limit.
+pools = cache(ThreadpoolController)
+
+
 def in_threads(function, count, step):
     """Call `function` on slices of `step` rows, shared among the cores: the bare work's limit."""
     cores = os.cpu_count()
@@ -77,5 +82,5 @@ def in_threads(function, count, step):
         for start in range(count * core // cores, stop, step):
             function(slice(start, min(stop, start + step)))
 
-    with threadpool_limits(1), ThreadPoolExecutor(cores) as pool:
+    with pools().limit(limits=1), ThreadPoolExecutor(cores) as pool:
         list(pool.map(run, range(cores)))

@@ -10,18 +10,16 @@ import numpy as np
 from sphering.core import memory, threads
 from sphering.core.precision import ROUNDOFF, Array, blur
 
-# LAPACK's routine for part of a spectrum wins from this size on, for up to this share of it. Under
-# the second size it saves only milliseconds, which do not pay for importing SciPy.
-_PARTIAL_SIZE, LARGE_SIZE = 64, 400
+# SciPy's routines for part of a spectrum, and for triangles, beat NumPy's general ones from this
+# size on. Under the second size they save only milliseconds, which do not pay for the import.
+_SCIPY_SIZE, LARGE_SIZE = 64, 400
+
+# The share of a spectrum up to which it is quicker to find only that.
 _PARTIAL_SHARE = 0.1
 
 # SciPy brings its own BLAS, whose threads fight NumPy's for the cores for a tenth of a second after
 # either was used. Under this size, that is more than they save.
 _THREADED_SIZE = 1200
-
-# SciPy inverts a triangle with an eighth of NumPy's arithmetic. Under this size, that saves less
-# than a millisecond, and is not worth the import.
-_LARGE_TRIANGLE = 200
 
 # Directions this much more accurate than promised can anchor a repair: their error enters the
 # repaired variances cubed, and must stay under float64's rounding noise.
@@ -31,10 +29,13 @@ _ANCHOR_MARGIN = 16
 _REPAIR_MATRICES = 9
 
 
+def _suits_scipy(size: int) -> bool:
+    return size >= (_SCIPY_SIZE if "scipy.linalg" in sys.modules else LARGE_SIZE)
+
+
 def is_partial(size: int, count: int | None) -> bool:
     """Tell whether `eigen` would stop at `count` eigenvalues of a matrix of this size."""
-    least = _PARTIAL_SIZE if "scipy.linalg" in sys.modules else LARGE_SIZE
-    return count is not None and size >= least and count <= _PARTIAL_SHARE * size
+    return count is not None and _suits_scipy(size) and count <= _PARTIAL_SHARE * size
 
 
 def eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
@@ -75,7 +76,7 @@ def sure_cholesky(matrix: Array, floor: float) -> Array | None:
 
 def invert_lower(lower: Array) -> Array:
     """Return the inverse of a lower triangle, or of each in a stack."""
-    if lower.ndim > 2 or len(lower) < _LARGE_TRIANGLE:
+    if lower.ndim > 2 or not _suits_scipy(len(lower)):
         # LU of an upper triangle swaps no rows, so this is plain back substitution.
         return np.linalg.inv(lower.mT).mT
     from scipy.linalg.lapack import dtrtri
@@ -168,7 +169,7 @@ def orthonormalise(rows: Array, start: int) -> None:
     """Make nearly orthonormal `rows` exactly so, from `start` on; each changes by those before."""
     head, tail = rows[:start], rows[start:]
     overlap = tail @ head.T
-    correction = np.tril(np.linalg.inv(np.linalg.cholesky(tail @ tail.T - overlap @ overlap.T)))
+    correction = invert_lower(np.linalg.cholesky(tail @ tail.T - overlap @ overlap.T))
     rotate(np.hstack([-correction @ overlap, correction]), rows)
 
 

@@ -90,11 +90,7 @@ def one_pass(total: int | None) -> Iterator[Callable[[int], None]]:
 
 
 def share(
-    work: Callable[[Iterator[Item]], Result],
-    items: Sequence[Item],
-    most: int | None = None,
-    *,
-    any_order: bool = False,
+    work: Callable[[Iterator[Item]], Result], items: Sequence[Item], *how: Any, **options: Any
 ) -> list[Result]:
     """Do what `threads.share` does, as a pass with a step for each item."""
 
@@ -104,7 +100,7 @@ def share(
             advance(1)
 
     with one_pass(len(items)) as advance:
-        return threads.share(lambda run: work(counted(run)), items, most, any_order=any_order)
+        return threads.share(lambda run: work(counted(run)), items, *how, **options)
 
 
 def _is_watched() -> bool:

@@ -5,6 +5,7 @@ correlation is still accurate, so it is factored instead. Near-collinear columns
 and take a second pass.
 """
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -44,7 +45,8 @@ def solve(source: Source, request: Request) -> Solution:
     """Make one pass, in float32 if the rows are, and up to two more if that is not enough."""
     moments = source.moments(precise=source.has_extreme_weights())
     # Other sources run code that is not ours, which may want BLAS's threads.
-    with between_passes(moments.rows * isinstance(source, Rows), source.layout.width):
+    is_ours = isinstance(source, Rows)
+    with between_passes(moments.rows, source.layout.width) if is_ours else nullcontext():
         try:
             return _decompose(source, moments, request, 1)
         except _Coarse:
@@ -107,7 +109,7 @@ def _matrix(moments: Moments, units: Units, center: bool) -> Array:
     if units.standardised:
         matrix /= units.spread
         matrix /= units.spread[:, None]
-    return matrix if units.live.all() else matrix[np.ix_(units.live, units.live)]
+    return matrix if units.live.all() else matrix[units.live].compress(units.live, axis=1)
 
 
 def _plain(

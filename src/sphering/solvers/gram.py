@@ -17,9 +17,9 @@ from sphering.sources.sharing import between_passes
 _SIMILAR_UNITS = 1e3
 
 # Axes are orthogonal to about roundoff × λ₁ / λₖ. Those past this are made so again, and all of
-# them where they are too small for that to take any time.
+# them up to so many multiplications, which take no time.
 _ORTHOGONALITY = 1e-10
-_SMALL_CELLS = 2**20
+_SMALL_WORK = 2**24
 
 # A few components are first sought with float32 products: from this many multiplications on, with
 # this many spare vectors.
@@ -51,7 +51,7 @@ def solve(source: Source, request: Request) -> Solution:
         axes = np.empty((max(count, len(values)), width))
         found = axes[: len(values)]
         columns.combine(left[: len(values)] / np.sqrt(values)[:, None], found)
-        allowed = _ORTHOGONALITY if found.size > _SMALL_CELLS else 64 * ROUNDOFF
+        allowed = _ORTHOGONALITY if found.size * len(found) > _SMALL_WORK else 64 * ROUNDOFF
         if (skewed := ROUNDOFF * values[:1] > allowed * values).any():
             orthonormalise(found, int(skewed.argmax()))
         noise = units.noise * units.live

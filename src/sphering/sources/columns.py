@@ -80,7 +80,7 @@ class Columns:
                 np.matmul(inflated, block, out=out[:, place])
 
         alone = not self.source.read_cost and is_mostly_product(out.shape[1], *inflated.shape)
-        self._sweep(work, DOUBLE, len(inflated), alone=alone, any_order=True)
+        self._sweep(work, DOUBLE, len(inflated), alone=alone, any_order=True, centred=False)
 
     def _raw_products(self, inflated: Array) -> Array:
         def work(blocks: Iterator[tuple[slice, Array]]) -> Array:
@@ -90,7 +90,7 @@ class Columns:
                 total += np.hstack([mixed @ block.T, mixed @ mixed.T])
             return total
 
-        return reduce(iadd, self._sweep(work, DOUBLE, len(inflated)))
+        return reduce(iadd, self._sweep(work, DOUBLE, len(inflated), centred=False))
 
     def _sweep(
         self,
@@ -100,14 +100,21 @@ class Columns:
         *,
         alone: bool = False,
         any_order: bool = False,
+        centred: bool = True,
     ) -> list[Result]:
-        """Share out blocks of columns, each of which `work` multiplies by `depth` rows."""
+        """Share out blocks of columns, each of which `work` multiplies by `depth` rows.
+
+        Rows from `_inflate` cancel the mean themselves, so their blocks need not be `centred`.
+        """
+        is_plain = not centred and (self._factors == 1).all()
+        as_stored = is_plain and self.source.can_keep_mean(self.units, dtype)
 
         def blocks(bands: Iterator[slice]) -> Iterator[tuple[slice, Array]]:
             buffer = np.empty(rows * min(step, width), dtype)
             for band in bands:
                 for place, values in self.source.column_blocks(band, step):
-                    yield place, self._raw(place, values, dtype, buffer)
+                    in_place = as_stored and values.itemsize in values.strides
+                    yield place, values if in_place else self._raw(place, values, dtype, buffer)
 
         rows, width, band = self.units.rows, len(self._factors), self.source.band
         # A block also reads or writes a `depth` × n matrix, as slowly as it does 150 columns.
@@ -142,7 +149,8 @@ class Columns:
         """Return L with L @ raw columns = `left` @ Y."""
         if self._mirror is not None:
             along = left @ self._mirror[:-1] / self._mirror[-1]
-            inflated = np.multiply.outer(self._mirror, -along).T  # Laid out as `left` is.
+            inflated = np.empty_like(left, shape=(len(left), self.units.rows))
+            np.multiply(-along[:, None], self._mirror, out=inflated)
             inflated[:, :-1] += left
             return np.divide(inflated, np.sqrt(self.units.divisor), out=inflated)
         return left / np.sqrt(self.units.divisor)

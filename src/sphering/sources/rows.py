@@ -141,13 +141,17 @@ class Rows(Source):
 
     def product(self, units: Units, axes: Array, *, precise: bool, back: bool = True) -> Array:
         dtype = DOUBLE if precise else SINGLE
-        mild = (np.abs(units.centre) <= _MILD_MEAN * units.spread).all()
-        if mild and self.layout.dtype == dtype and self.weights is None:
+        if self.can_keep_mean(units, dtype):
             shift, remainder = None, units.centre
         else:
             shift = units.centre.astype(dtype)
             remainder = (units.centre - shift) + units.remainder
         return self._product(shift, remainder, axes.astype(dtype), back)
+
+    def can_keep_mean(self, units: Units, dtype: DType) -> bool:
+        """Tell whether a product in `dtype` can take the rows as they are, and centre later."""
+        is_plain = self.layout.dtype == dtype and self.weights is None
+        return is_plain and bool((np.abs(units.centre) <= _MILD_MEAN * units.spread).all())
 
     def _product(self, shift: Array | None, remainder: Array, axes: Array, back: bool) -> Array:
         # Each block adds an (m, d) matrix to the total, so it needs several times m rows.
