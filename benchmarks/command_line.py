@@ -43,7 +43,7 @@ getattr(result, "to_" + form(target))(target, index=bool(turned))
 
 # The libraries that any such command needs, the reading, and the writing of as many digits.
 BARE = """
-import gc, sys
+import gc, os
 gc.disable()
 import click, numpy, polars, rich.console, rich.table
 @click.command()
@@ -52,7 +52,7 @@ import click, numpy, polars, rich.console, rich.table
 @click.argument("k", type=int)
 def bare(source, target, k):
     (polars.read_csv(source).select(polars.selectors.float())[:, :k] / 7).write_csv(target)
-    gc.freeze()
+    os._exit(0)
 bare()
 """
 

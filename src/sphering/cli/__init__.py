@@ -1,5 +1,6 @@
 """The command line: thin commands over `sphering.model` and `sphering.files`."""
 
+import atexit
 import gc
 import os
 import signal
@@ -23,6 +24,10 @@ def main() -> NoReturn:
     warnings.filterwarnings("ignore", module=r"PIL\.")
     # Idle OpenBLAS threads spin for 2²⁶ cycles by default, on the cores that Polars needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    # Taking the interpreter apart would take a tenth of a small job's time. Registered first, this
+    # runs after all other clean-up.
+    status = 1
+    atexit.register(lambda: os._exit(status))
     # Imports take most of a small job's time, and make many objects but no garbage.
     gc.disable()
     try:
@@ -36,7 +41,6 @@ def main() -> NoReturn:
         with suppress(OSError):  # After a hang-up there is no terminal.
             print("sphering: Stopped.", file=sys.stderr, flush=True)
         os._exit(128 + stop.args[0])  # A usual exit would wait for a thread that still writes.
-    gc.freeze()
     sys.exit(status)
 
 

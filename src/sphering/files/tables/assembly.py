@@ -39,7 +39,9 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
     def convert(cells: Cells) -> Batch:
         values = _values(cells, features, comma).astype(dtype, copy=False)
         columns = [cells.column(j).alias(names[j]) for j in labels.tolist()]
-        return Batch(values, columns, complete_rows(values))
+        has_gaps = np.isnan(cells.sums[features]).any()
+        complete = complete_rows(values) if has_gaps else np.ones(len(values), bool)
+        return Batch(values, columns, complete)
 
     def read_again() -> Iterator[Batch]:
         count = 0
@@ -58,7 +60,7 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
     gaps = survey.counts[: Kind.TEXT, features].sum(axis=0)
     return Table(
         form=grid.form(),
-        columns=[names[j] for j in np.union1d(features, labels)],
+        columns=[names[j] for j in sorted([*features, *labels])],
         features=[names[j] for j in features],
         dtypes=dtypes,
         labels={names[j]: reasons[j] for j in labels},

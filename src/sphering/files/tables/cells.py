@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import chain, compress
 from typing import Self
 
@@ -116,6 +117,12 @@ class Cells:
         is_text = ~(hints.point & hints.tidy) | np.isnan(values).any(axis=0)
         places = np.flatnonzero(is_text)[:, None] + len(is_text) * np.arange(len(lines))
         return cls.from_parts(values, is_text, text.gather(places.ravel()), lines, hints.point)
+
+    @cached_property
+    def sums(self) -> Floats:
+        """Of each column, (w,). One that is finite shows at once that all its cells are."""
+        with np.errstate(all="ignore"):
+            return self.values.sum(axis=0)
 
     def __len__(self) -> int:
         return len(self.lines)

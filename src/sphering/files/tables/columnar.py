@@ -18,6 +18,12 @@ _NARROW: dict[object, DType] = {pl.Float16: np.dtype("f2"), pl.Float32: np.dtype
 _FEWEST_ROWS = 1024
 """In a block. Each block costs some time for every column."""
 
+_BLOCKS_DECODED = 4
+"""At once. A slice decodes the whole of each group of rows that it touches, so it is made long.
+
+Polars' own `collect_batches` decodes each group once, but reads over a gigabyte ahead.
+"""
+
 
 def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
     """The table in a file of `form` "Parquet" or "Arrow"."""
@@ -31,13 +37,10 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
     step = max(_FEWEST_ROWS, limits.BLOCK_BYTES // 4 // len(schema))
 
     def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
-        start = 0
         with damaged(form, OSError):
-            # Slices would each decode the whole of the groups of rows that they touch.
-            for stored in source.collect_batches(chunk_size=step):
+            for index, stored in enumerate(_blocks(source, height, step)):
                 frame, point = pl.DataFrame(list(map(_number_or_text, stored))), hints().point
-                cells = Cells.from_frame(frame, start + 1 + np.arange(len(frame)), point)
-                start += len(frame)
+                cells = Cells.from_frame(frame, index * step + 1 + np.arange(len(frame)), point)
                 yield replace(cells, originals={j: c for j, c in enumerate(stored) if not point[j]})
 
     return Grid(
@@ -53,6 +56,16 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
         },
         place=lambda row, column: f"row {row:,}",
     )
+
+
+def _blocks(source: pl.LazyFrame, height: int, step: int) -> Iterator[pl.DataFrame]:
+    span = _BLOCKS_DECODED * step
+    for start in range(0, height, span):
+        stored = source.slice(start, span).collect()
+        if len(stored) != min(span, height - start):
+            raise OSError(f"it does not have the {height:,} rows that it claims")
+        yield from stored.iter_slices(step)
+        del stored
 
 
 def _scan(path: Path, form: str) -> pl.LazyFrame:

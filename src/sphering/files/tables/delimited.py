@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,8 @@ from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Indices
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.sniffing import sniff
+
+Block = TypeVar("Block")
 
 Parsed = Callable[[], Cells]
 """A block that has been split into cells. Calling it reads them."""
@@ -78,12 +81,12 @@ def _after(chunk: bytes, lines: int) -> bytes:
     return chunk.split(b"\n", lines)[-1] if lines else chunk
 
 
-def _ahead(blocks: Iterator[Parsed]) -> Iterator[Parsed]:
-    """Parse each large block while the one before it is used. The small first ones give hints."""
+def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Make each large block while the one before it is used. The small first ones give hints."""
     yield from islice(blocks, 2)
     with ThreadPoolExecutor(1) as pool:
         following = pool.submit(next, blocks, None)
-        while block := following.result():
+        while (block := following.result()) is not None:
             following = pool.submit(next, blocks, None)
             yield block
 
@@ -93,7 +96,7 @@ def _blocks(
 ) -> Iterator[Parsed]:
     """Yield the rows from line `first` on, counted from 0."""
     line, unfinished = 0, b""
-    for chunk in map(dialect.prepare, file.chunks()):
+    for chunk in _ahead(map(dialect.prepare, file.chunks())):
         if line < first:
             skipped = min(first - line, chunk.count(b"\n"))
             chunk, line = _after(chunk, skipped), line + skipped

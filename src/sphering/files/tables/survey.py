@@ -73,8 +73,7 @@ class Survey:
         typed = np.ones(self.grid.width, bool)
         typed[columns] = False
         self.counts[Kind.PLAIN, typed] += len(cells)
-        with np.errstate(all="ignore"):
-            gaps = np.flatnonzero(~np.isfinite(cells.values.sum(axis=0)))
+        gaps = np.flatnonzero(~np.isfinite(cells.sums))
         for j in gaps[np.isinf(cells.values[:, gaps]).any(axis=0)].tolist():
             row = np.isinf(cells.values[:, j]).argmax()
             self.examples.setdefault((Kind.PLAIN, j), (cells.lines[row], "infinity"))

@@ -53,7 +53,7 @@ class Tally:
         """Take in the next block."""
         values = _by_mark(cells)
         self._find_subtotals(cells, values)
-        sums = values.sum(axis=1)
+        sums = values.sum(axis=1) if len(values) > 1 else cells.sums[None].copy()
         gaps = np.isnan(sums[0])
         sums[:, gaps] = np.nansum(values[..., gaps], axis=1)
         self.sums += sums
