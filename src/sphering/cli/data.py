@@ -29,11 +29,18 @@ def read(data: str, options: ReadOptions) -> Iterator[Table]:
     with ExitStack() as stack:
         try:
             # This first reading decodes the whole file, so later ones meet no new damage.
-            with explaining_aborts(aborted), Work("Reading"), one_pass(None) as advance:
+            with explaining_aborts(aborted), counting("Reading", None) as advance:
                 table = stack.enter_context(open_table(data, options, advance))
         except TableError as error:
             raise CommandError(f"{name}: {error}") from error
         yield table
+
+
+@contextmanager
+def counting(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Show the progress of one pass, of `total` steps if that is known."""
+    with Work(title), one_pass(total) as advance:
+        yield advance
 
 
 def shown(place: object, stream: str) -> str:
@@ -100,7 +107,7 @@ def write_mapped(
 
     if not names:
         raise CommandError("No component is kept, so there is nothing to write. Raise -k.")
-    with Work("Writing"), one_pass(table.n_rows) as advance:
+    with counting("Writing", table.n_rows) as advance:
         try:
             write_table(output, map(mapped, table.batches()), names, table.n_rows, **form)
         except OSError as error:

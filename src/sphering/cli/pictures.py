@@ -1,17 +1,18 @@
 """`whiten`, `transform` and `inverse` for a folder of pictures."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sphering.cli.data import counting
 from sphering.cli.failures import CommandError
 from sphering.cli.paths import check_new_folders, check_outputs
-from sphering.cli.summary import Summary
+from sphering.cli.summary import Summary, counted
 from sphering.cli.windows import by, describe
-from sphering.core import memory, progress
+from sphering.core import memory
 from sphering.core.layout import Grain, Layout
 from sphering.core.precision import Array
 from sphering.core.window import Window
@@ -106,7 +107,7 @@ def inverse(model_path: Path, scores: str, output: str) -> Summary:
             _place(target, name), images.with_channels(values, min(channels, values.shape[2]))
         )
 
-    with new_folder(output) as target, _counting("Restoring", len(files)) as advance:
+    with new_folder(output) as target, counting("Restoring", len(files)) as advance:
         for batch, stack in folders.score_batches(files):
             try:
                 values = model.inverse_transform(stack, model.layout.dtype)
@@ -118,10 +119,12 @@ def inverse(model_path: Path, scores: str, output: str) -> Summary:
             folders.in_threads(write, zip(batch, values, strict=True))
             advance(len(batch))
     summary = Summary()
-    summary.add("Read", f"{scores}: the scores of {_pictures(len(files))}", n_pictures=len(files))
+    words = f"{scores}: the scores of {counted(len(files), 'picture')}"
+    summary.add("Read", words, n_pictures=len(files))
     describe(summary, model)
     if renamed := sum(restored[file] + ".npy" != names[file] for file in files):
-        summary.add("Renamed", f"{_pictures(renamed)} to .png, since JPEG would change the pixels")
+        words = f"{counted(renamed, 'picture')} to .png, since JPEG would change the pixels"
+        summary.add("Renamed", words)
     summary.add_written(pictures=output)
     return summary
 
@@ -156,7 +159,7 @@ def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
     count, whole, done = len(folder.pictures), None, 0
     for stack in stacks():
         if whole is None:
-            job = f"Holding {_pictures(count)}"
+            job = f"Holding {counted(count, 'picture')}"
             memory.require(count * stack[0].nbytes, job, "Pass --block or --kernel.")
             whole = np.empty((count, *stack.shape[1:]), stack.dtype)
         whole[done : done + len(stack)] = stack
@@ -185,7 +188,7 @@ def _write_scores(
         if views:
             images.write(_place(views, shown[name]), images.viewable(np.atleast_3d(scores)))
 
-    with _counting("Writing", len(names)) as advance:
+    with counting("Writing", len(names)) as advance:
         for pictures, stack in folder.batches(_channels(model)):
             fitted, size = model.layout.shape[:2], stack.shape[1:3]
             if size != fitted and not (isinstance(model, LocalModel) and model.window.shared):
@@ -252,7 +255,7 @@ def _require_room(folder: Folder, channels: int) -> None:
 def _summary(folder: Folder, model: AnyModel) -> Summary:
     summary, count = Summary(), len(folder.pictures)
     kind = f"{COLOURS[_channels(model)]} {model.layout.dtype}"
-    words = f"{folder.path}: {_pictures(count)}, as {kind}"
+    words = f"{folder.path}: {counted(count, 'picture')}, as {kind}"
     summary.add("Read", words, n_pictures=count, skipped_files=folder.skipped)
     if folder.skipped:
         summary.add("Skipped", listed([quoted(name) for name in folder.skipped]))
@@ -260,17 +263,7 @@ def _summary(folder: Folder, model: AnyModel) -> Summary:
     return summary
 
 
-@contextmanager
-def _counting(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    with progress.Work(title), progress.one_pass(total) as advance:
-        yield advance
-
-
 def _place(folder: Any, name: str) -> Path:
     path = Path(folder, name)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
-
-
-def _pictures(count: int) -> str:
-    return f"{count:,} picture{'s' * (count != 1)}"

@@ -43,7 +43,7 @@ class Summary:
 
     def add_table(self, data: str, table: Table, *, imputed: bool = False) -> None:
         """Say what was read, and what became of each column and of each line that is not data."""
-        size = f"{_count(table.n_rows, 'row')}, {_count(len(table.columns), 'column')}"
+        size = f"{counted(table.n_rows, 'row')}, {counted(len(table.columns), 'column')}"
         header = "" if table.has_header else ", no header"
         self.add(
             "Read",
@@ -58,7 +58,7 @@ class Summary:
         self.add_columns(table.features, table.labels)
         if table.n_incomplete:
             gaps = listed([f"{name} ({count:,})" for name, count in table.gaps.items()])
-            rows = _count(table.n_incomplete, "row")
+            rows = counted(table.n_incomplete, "row")
             self.add("Imputed" if imputed else "Left out", f"{rows} with cells missing in {gaps}")
         self._notices += table.notices
 
@@ -82,14 +82,14 @@ class Summary:
         title = f"{settings.method} whitening" if settings.method else "PCA"
         self.add(
             "Model",
-            ", ".join([f"{title} of {_count(units.rows, 'row')}", *traits]),
+            ", ".join([f"{title} of {counted(units.rows, 'row')}", *traits]),
             method=settings.method,
             scale=units.standardised,
             whiten=bool(settings.exponent),
         )
         share = (spectrum.total - spectrum.residual) / (spectrum.total or 1)
         rank = f" of rank {spectrum.rank:,}" if spectrum.rank < kept else ""
-        words = f"{_count(kept, 'component')}{rank}, with {share:.2%} of the variance"
+        words = f"{counted(kept, 'component')}{rank}, with {share:.2%} of the variance"
         self.add("Kept", words, variance_kept=share)
         # The dropped variance, times the divisor, is the sum of the squared errors of all cells.
         error = math.sqrt(spectrum.residual * (units.divisor / units.weight) / model.layout.width)
@@ -170,5 +170,6 @@ class Summary:
         return "".join(line.rstrip() + "\n" for line in capture.get().splitlines())
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

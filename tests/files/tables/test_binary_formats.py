@@ -153,6 +153,21 @@ def test_matrix_market(read, tmp_path, name, sparse, monkeypatch):
     assert scipy.sparse.issparse(table.whole()) == sparse
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_matrix_market_that_an_editor_saved(read, tmp_path, encoding, end):
+    scipy.io.mmwrite(tmp_path / "a.mtx", scipy.sparse.coo_array(VALUES))
+    content = ("\n" + (tmp_path / "a.mtx").read_text()).replace("\n", end)
+    assert_array_equal(read(content.encode(encoding)).values, VALUES)
+
+
+@pytest.mark.parametrize("suffix", ["zip", "bz2", "xz"])
+def test_packed_table_is_named_as_such(read, tmp_path, suffix):
+    FRAME.to_pandas().to_csv(tmp_path / f"a.csv.{suffix}")
+    with pytest.raises(TableError, match="Unpack it"):
+        read(tmp_path / f"a.csv.{suffix}")
+
+
 def test_matrix_that_claims_an_absurd_size(read):
     with pytest.raises(TableError, match="more memory"):
         read("%%MatrixMarket matrix coordinate real general\n9 9 1000000000000000\n1 1 1\n")

@@ -32,6 +32,14 @@ def test_a_word_over_numbered_rows_is_a_name(read, labels):
     assert read(text("Plot,12.5,37.5,45.5", labels=labels)).features[-1] == "45.5"
 
 
+def test_an_empty_first_cell_above_measurements_may_be_a_gap(read):
+    content = text(",52.3,15.5", labels=None)
+    with pytest.raises(TableError, match="may be names or data"):
+        read(content)
+    assert read(content, header=False).gaps == {"x1": 1}
+    assert read(text(",52.3,15.5", labels=None, values=np.sort(MIXED, 0) + np.c_[:6])).has_header
+
+
 def test_doses_without_labels(read):
     assert read(text("0.1,1,10", labels=None)).features == ["0.1", "1", "10"]
 

@@ -11,7 +11,7 @@ import polars as pl
 from sphering.files.tables import limits
 from sphering.files.tables.errors import TableError, quoted
 from sphering.files.tables.headers import names_columns
-from sphering.files.tables.numbers import Kind, Mask, read_numbers
+from sphering.files.tables.numbers import Floats, Kind, Mask, read_numbers
 from sphering.files.tables.options import ReadOptions
 
 _UNIT = re.compile(
@@ -39,7 +39,7 @@ class Layout:
         if self.doubt is not None:
             raise TableError(
                 f"The first row, {quoted(self.doubt)}, may be names or data: it has numbers, but "
-                "is unlike the rows below. Say which with --header or --no-header."
+                "differs from those below. Say which with --header or --no-header."
             )
 
 
@@ -127,7 +127,7 @@ def find_layout(sample: Sample, options: ReadOptions) -> Layout | None:
         return _layout(sample, header)
     if is_header := options.header or _is_header_of_numbers(sample, first):
         return _layout(sample, first)
-    doubt = None if is_header is False else ", ".join(filter(None, sample.rows[first]))
+    doubt = None if is_header is False else ", ".join(compress(sample.rows[first], sample.used))
     # Rows with most of their numbers missing belong to the table too.
     while first and sample.regular[first - 1] and _is_sparse_data(sample, first - 1):
         first -= 1
@@ -220,10 +220,21 @@ def _is_header_of_numbers(sample: Sample, index: int) -> bool | None:
     """Whether the first row of numbers names the columns; None if that is in doubt."""
     if index + 1 == len(sample.rows):
         return False
-    if sample.is_short(index) or not sample.is_filled[index, sample.used.argmax()]:
+    corner = sample.used.argmax()
+    is_open = not sample.is_filled[index, corner]
+    if sample.is_short(index) or (is_open and _may_name_rows(sample.values[index + 1 :, corner])):
         return True
     columns = sample.is_number[index] & sample.numeric
     rows = index + 1 + np.flatnonzero(sample.numbers[index + 1 :] * sample.regular[index + 1 :])
     words = np.flatnonzero(sample.is_text[index])[:1]
     labels = [sample.rows[i][j] for j in words for i in (index, *rows)]
-    return names_columns(sample.values[index, columns], sample.values[rows][:, columns], labels)
+    found = names_columns(sample.values[index, columns], sample.values[rows][:, columns], labels)
+    # Above measurements, an empty first cell may be a missing value.
+    return (found is not False or None) if is_open else found
+
+
+def _may_name_rows(values: Floats) -> bool:
+    """Whether a column has only words, whole numbers, or numbers in order, as times are."""
+    values = values[np.isfinite(values)]
+    rises = values[1:] > values[:-1]
+    return bool((values == np.rint(values)).all() or rises.all() or not rises.any())

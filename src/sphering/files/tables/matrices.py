@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from sphering.files.tables import limits
-from sphering.files.tables.decoding import GZIP_ERRORS, open_bytes
+from sphering.files.tables.decoding import TextFile
 from sphering.files.tables.errors import TableError, damaged
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.roles import chosen_columns, column_names
@@ -52,16 +52,15 @@ def market_table(path: Path, options: ReadOptions) -> Table:
     import scipy.io
     import scipy.sparse
 
-    errors = (ValueError, OverflowError, RuntimeError, *GZIP_ERRORS)
+    errors = (ValueError, OverflowError, RuntimeError)
     with damaged("a Matrix Market file", *errors), tempfile.TemporaryDirectory() as scratch:
         # SciPy's parser can abort the process on a Python stream, or on a last line with no end.
         plain = Path(scratch, "matrix.mtx")
-        with open_bytes(path) as file, plain.open("wb") as copy:
-            while piece := file.read(limits.BLOCK_BYTES):
-                if b"\0" in piece:
+        with plain.open("wb") as copy:
+            for chunk in TextFile(path, options.encoding).chunks():
+                if b"\0" in chunk:
                     raise ValueError("it has a zero byte")
-                copy.write(piece)
-            copy.write(b"\n")
+                copy.write(chunk if copy.tell() else chunk.lstrip())
         n, d, entries, _, field, _ = scipy.io.mminfo(plain)
         if field == "complex" or not n * d:
             raise TableError(f"The matrix is {field}, {n} × {d}; a table needs real numbers.")

@@ -27,8 +27,12 @@ _SIGNATURES = {
     b"ARROW1\0\0": "Arrow",
     b"\xff\xff\xff\xff": "Arrow",
     b"\x93NUMPY": "npy",
-    b"%%MatrixMarket": "Matrix Market",
-    b"\xd0\xcf\x11\xe0": "xls",
+}
+_REFUSED = {
+    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password. Save it as xlsx or CSV",
+    b"BZh91AY": "packed by bzip2. Unpack it, or use gzip",
+    b"\xfd7zXZ": "packed by xz. Unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "packed by Zstandard. Unpack it, or use gzip",
 }
 
 
@@ -68,12 +72,13 @@ def open_table(
 
 def _format(path: Path) -> str:
     with open_bytes(path) as file, damaged("gzipped", *GZIP_ERRORS):
-        start = file.read(16)
+        start = file.read(64)
+    for what in (what for mark, what in _REFUSED.items() if start.startswith(mark)):
+        raise TableError(f"This is {what}.")
     form = next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), "text")
-    if form == "xls":
-        raise TableError(
-            "This is an old .xls workbook, or one with a password. Save it as plain xlsx or CSV."
-        )
+    # An editor may have put a byte-order mark first, or saved it as UTF-16.
+    if b"%%matrixmarket" in start.replace(b"\0", b"").lower():
+        form = "Matrix Market"
     if isinstance(file, gzip.GzipFile) and form not in ("text", "Matrix Market"):
         raise TableError(f"This is a gzipped {form} file. Unpack it first, with gunzip.")
     return form

@@ -76,6 +76,10 @@ def _check_size(path: Path) -> None:
                 f"The workbook unpacks to {size >> 20:,} MB, and the limit is "
                 f"{limits.MAX_WORKBOOK_BYTES >> 20:,} MB. Save the sheet as CSV."
             )
+        if not any(name.endswith(".xml") for name in archive.namelist()):
+            raise TableError(
+                "This is a zip archive, not a workbook. Unpack it, and pass the table."
+            )
         for part in archive.infolist():
             rows, columns, filled, tail = 0, 0, 0, b""
             with archive.open(part) as xml:
