@@ -83,11 +83,16 @@ class Covariance(Operator):
         self.precise = extreme or not in_range or units.layout.grain.tolerance != SINGLE_TOLERANCE
         self._total_roundoff = moments.roundoff
         self.factors, self.trace = units.live / units.scale, units.divisor * units.total
+        self._live_columns, self._live_factors = (
+            np.flatnonzero(units.live),
+            self.factors[units.live],
+        )
+        self._places = units.live.cumsum() - 1
 
     def times(self, vectors: Array) -> Array:
-        width = len(self.units.live)
-        images = self._pass(vectors, self.precise, True)[:, :width] * self.factors
-        return images if self.size == width else images[:, self.units.live]
+        images = self._pass(vectors, self.precise, True).take(self._live_columns, axis=1)
+        images *= self._live_factors
+        return images
 
     def rayleigh_ritz(self, basis: Array) -> tuple[Array, Array]:
         """Return the variances and axes within the span of `basis`, by a float64 SVD of Y Vᵀ."""
@@ -121,7 +126,7 @@ class Covariance(Operator):
             along = [self._pass(block, True, False).diagonal() for block in blocks]
             return float(np.mean(along)) * (self.size - len(axes))
         self.passes += 1
-        sums = summed(partial(_sums_outside, units, self._widened(axes)), self.source)
+        sums = summed(partial(_sums_outside, units, self._widened(axes, units.live)), self.source)
         sums /= self.trace
         # An axis that is slightly off leaves some of its own variance outside: what it explains.
         cross, real = sums[:-1], variances > 0
@@ -129,16 +134,13 @@ class Covariance(Operator):
 
     def _pass(self, vectors: Array, precise: bool, back: bool) -> Array:
         self.passes += 1
-        axes = self._widened(vectors) * self.factors
+        axes = self._widened(vectors, self.factors)
         return self.source.product(self.units, axes, precise=precise, back=back) / self.trace
 
-    def _widened(self, vectors: Array) -> Array:
-        """Return `vectors` with zeros for the constant columns."""
-        live = self.units.live
-        if self.size == len(live):
-            return vectors
-        axes = np.zeros((len(vectors), len(live)))
-        axes[:, live] = vectors
+    def _widened(self, vectors: Array, factors: Array) -> Array:
+        """Return `vectors` over all the columns, times `factors` that are 0 for constant ones."""
+        axes = vectors.take(self._places, axis=1)
+        axes *= factors
         return axes
 
 

@@ -58,7 +58,7 @@ class OneByOne:
 
     def __init__(self, entries: Entries, weights: Array | None, units: Units, full: Array) -> None:
         self.units, self._roots = units, None if weights is None else np.sqrt(weights)
-        self._most = None if len(entries.values) > 2 * SHARED_ENTRIES else 1
+        self._is_shared = len(entries.values) > 2 * SHARED_ENTRIES
         entries = entries.astype(DOUBLE)
         self._matrix, self._transposed = entries.scipy(), entries.T.scipy()
         self._full = full
@@ -98,7 +98,9 @@ class OneByOne:
         return images
 
     def _each(self, of: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-        runs = progress.share(lambda run: list(map(of, run)), list(items), self._most)
+        if not self._is_shared:
+            return list(map(of, items))
+        runs = progress.share(lambda run: list(map(of, run)), list(items))
         return [result for run in runs for result in run]
 
     def _right(self, axis: Array) -> Array:
