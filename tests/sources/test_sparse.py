@@ -323,11 +323,13 @@ def test_the_gram_matrix_comes_from_the_entries(blocked, engine, form, settings)
         assert_same_fit(pca, sphering.PCA(20, **settings).fit(X, None, given))
 
 
-@pytest.mark.parametrize("tied", [3, 5, 20])
-def test_narrow_blocks_find_every_tied_variance(tied):
+@pytest.mark.parametrize("tied", [2, 3, 5, 20])
+@pytest.mark.parametrize("empty_columns", [0, 5000])
+def test_narrow_blocks_find_every_tied_variance(tied, empty_columns):
     sizes = np.array([30] * tied + [*np.random.default_rng(0).integers(2, 25, 300)])
     X = np.eye(len(sizes))[np.arange(len(sizes)).repeat(sizes)]
-    pca = sphering.PCA(tied + 3, svd_solver="arpack").fit(sparse.csr_array(X))
+    matrix = sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(X), empty_columns))])
+    pca = sphering.PCA(tied + 3, svd_solver="arpack").fit(matrix)
     assert_allclose(pca.explained_variance_, variances(X)[: tied + 3], rtol=1e-9)
 
 

@@ -247,7 +247,8 @@ def _lanczos(job: _Job) -> Route:
     if sparse:
         # Sparse data's variances are flatter, and its passes cheap beside the work on the basis.
         passes = math.ceil(10 + 3.6 * count / block)
-        step = _STEP / 3 + n * sparse.product + block * (2 * d * _CELL + length * basis * _FLOP * 3)
+        step = _STEP / 3 + n * sparse.product * block / sparse.block
+        step += block * (2 * d * _CELL + length * basis * _FLOP * 3)
         seconds = n * sparse.diagonal + passes * step + 5 * _eigen(basis, None)
     else:
         speed = min(job.read_speed, job.product_speed(job.single)) * (2 if job.single else 1)

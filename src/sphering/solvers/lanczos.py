@@ -46,6 +46,10 @@ _NOISE_MARGIN = 100
 # Variances this close, in tolerances, look like one to a block.
 _TIE = 100
 
+# Up to so many variances, in float64 and in float32, two that close are rare. Past that, a block of
+# 2 would often have to start again.
+_PAIRED_COUNTS = {False: 48, True: 4}
+
 # Normalising a block whose squared sizes are within this ratio magnifies its overlap with the
 # basis, which is rounding, at most 30 times.
 _EVEN_BLOCK = 1e-3
@@ -76,7 +80,8 @@ def solve(source: Source, request: Request) -> Solution:
 def block_width(source: Source, count: int) -> int:
     """Return how many vectors to multiply at once, to find `count` of them."""
     if source.sparsity and source.n_rows:
-        return source.sparsity.block
+        is_crowded = count > _PAIRED_COUNTS[source.layout.grain.tolerance == SINGLE_TOLERANCE]
+        return max(source.sparsity.block, 4 * is_crowded)
     # Where reading costs nothing, a quarter of the block halves a pass, and adds only a few.
     is_at_hand = isinstance(source, ArrayRows) and source.slab is None
     return next((width for width in (4, 8) if count <= width and is_at_hand), WIDTH)
@@ -151,15 +156,19 @@ def _is_sharp(covariance: Covariance, values: Array, axes: Array) -> bool:
 def _by_rows(
     covariance: Covariance, count: int, width: int, tolerance: float, limit: int
 ) -> tuple[Array, Array] | None:
-    """Make one run on the Gram matrix. Return None if ties, noise or range call for more."""
+    """Run on the Gram matrix. Return None if noise or range call for more than one run."""
     gram = Gram(covariance)
     try:
-        values, left = _run(gram, np.empty((0, gram.size)), count, width, tolerance, limit)
-        if len(values) < count or values[0] > _RANGE[False] * values[-1]:
-            return None
         tie = covariance.units.layout.grain.tolerance * _RESIDUAL_SHARE
-        if values[-1] <= covariance.noise.max() ** 2 or _hides_ties(values, width, tie):
-            return None
+        while True:
+            values, left = _run(gram, np.empty((0, gram.size)), count, width, tolerance, limit)
+            if len(values) < count or values[0] > _RANGE[False] * values[-1]:
+                return None
+            if values[-1] <= covariance.noise.max() ** 2:
+                return None
+            if not _hides_ties(values, width, tie):
+                break
+            width *= 2
         axes = gram.axes(left) / np.sqrt(values)[:, None]
         orthonormalise(axes, 0)
         return values, axes
