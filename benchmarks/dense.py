@@ -160,9 +160,14 @@ def bare_lanczos(X, k, width, step):
     """Return the products with `width` vectors, in as many passes as the fit makes of them."""
     passes, block = sphering.PCA(k).fit(X).plan_.passes, X[:width].copy()
 
+    def both(rows):
+        # Each type's quicker way round.
+        scores = X[rows].dot(block.T).T if X.dtype == np.float32 else block.dot(X[rows].T)
+        return scores.dot(X[rows])
+
     def bare():
         for _ in range(passes - 1):
-            in_threads(lambda rows: (X[rows] @ block.T).T @ X[rows], len(X), step)
+            in_threads(both, len(X), step)
 
     return bare
 

@@ -181,27 +181,32 @@ def one_thread():
     return fits(X, limit=lambda: np.dot(X.T, X))
 
 
-def whitens(X, solver, axes_of):
-    """Compare whitening a small table. The limit takes its axes from `axes_of` the products."""
+def whitens(X, solver, limit):
+    """Compare whitening a small table."""
     return Contest(
         lambda: sphering.PCA(whiten=True).fit_transform(X),
         lambda: decomposition.PCA(whiten=True, svd_solver=solver).fit_transform(X),
-        limit=lambda: X @ axes_of(X.T @ X),
+        limit=limit,
     )
 
 
 @path("digits", "whiten digits, fit and transform")
 def digits():
-    return whitens(datasets.load_digits().data, "auto", lambda S: np.linalg.eigh(S)[1])
+    X = datasets.load_digits().data
+    return whitens(X, "auto", lambda: X @ np.linalg.eigh(X.T @ X)[1])
 
 
 @path("cancer", "whiten cancer, fit and transform (full)")
 def cancer():
-    def axes_of(S):
-        # The variances span 12 decades, so `eigh` cannot promise the least ones.
-        return linalg.lapack.dgejsv(np.linalg.cholesky(S).T, joba=2, jobr=0, jobp=0)[2]
+    X = datasets.load_breast_cancer().data
 
-    return whitens(datasets.load_breast_cancer().data, "full", axes_of)
+    def bare():
+        # The variances span 12 decades, so `eigh` cannot promise the least ones.
+        upper = linalg.lapack.dpotrf(linalg.blas.dsyrk(1, X.T))[0]
+        axes = linalg.lapack.dgejsv(upper, joba=2, jobr=0, jobp=0)[2]
+        return linalg.blas.dgemm(1, axes, X.T, trans_a=True)
+
+    return whitens(X, "full", bare)
 
 
 @path("small-frame", "iris as a pandas frame, fit and transform")

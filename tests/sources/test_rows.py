@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sphering
-from tests.data import variances
+from tests.data import correlated, variances
 
 BASE = np.random.default_rng(0).integers(0, 100, (1000, 50), dtype=np.uint8)
 
@@ -86,3 +86,10 @@ def test_columns_of_every_numeric_kind():
     table = table.with_columns(pl.col("column_4") > 50)
     for data in (table, table.to_arrow()):
         assert_allclose(sphering.PCA().fit(data).explained_variance_, expected)
+
+
+@pytest.mark.parametrize("width", [512, 530])
+def test_float32_products_by_panels_cover_every_column(width):
+    X = correlated(600, width).astype(np.float32)
+    pca = sphering.PCA(12, svd_solver="arpack").fit(X)
+    assert_allclose(pca.explained_variance_, variances(X)[:12], rtol=1e-5)

@@ -15,6 +15,11 @@ FAINT = 2.0**-80
 # `matmul` holds Python's lock unless its result has more cells than this.
 _LOCKED_CELLS = 500
 
+# Up to this many multiplications, OpenBLAS reads a product's operands in place where it has
+# AVX-512. Copying them takes as long as a product with 16 vectors does.
+SMALL_PRODUCT = 900_000
+_PANEL = 64
+
 # A term that recurs is rounded the same way each time, so its errors add up where others cancel.
 # Columns with this share of repeated values cost up to this many times the usual error; tables
 # that are narrow, or mostly columns of a few values, cost up to thirty times, as measured.
@@ -69,6 +74,19 @@ def _times(left: Array, right: Array, out: Array | None = None) -> Array:
     """Multiply. `dot` always lets other threads run, but copies a block that has gaps."""
     whole = left.flags.forc and right.flags.forc
     return np.dot(left, right, out=out) if whole else np.matmul(left, right, out=out)
+
+
+def _back(scores: Array, rows: Array) -> Array:
+    """Return `scores @ rows`; for a few float32 scores, as a stack of small products."""
+    (count, length), width = scores.shape, rows.shape[1]
+    is_small = scores.size * _PANEL <= SMALL_PRODUCT < scores.size * width
+    if not (is_small and rows.dtype == SINGLE and rows.flags.c_contiguous):
+        return _times(scores, rows)
+    images, whole = np.empty((count, width), SINGLE), width - width % _PANEL
+    panels = rows[:, :whole].reshape(length, -1, _PANEL).swapaxes(0, 1)
+    np.matmul(scores, panels, out=images[:, :whole].reshape(count, -1, _PANEL).swapaxes(0, 1))
+    images[:, whole:] = scores @ rows[:, whole:]
+    return images
 
 
 def near_mean(sample: Array, dtype: DType, reach: float) -> Array:
@@ -139,7 +157,7 @@ def product(
         scores -= bias[:, None] * roots
         own += scores @ scores.T
         if back:
-            cross += _times(scores, rows)
+            cross += _back(scores, rows)
             drift += scores @ roots
     return np.hstack([cross - np.outer(drift, remainder), own]) if back else own
 

@@ -33,9 +33,9 @@ BLOCK_BYTES = 2**22
 _MOST_ROWS = 2**15
 _MOST_SQUARED_ROWS = 2**8
 
-# A product with so few vectors is bound by memory, and twice as fast if its block is read in place
-# from the core's own cache. That takes under a million bytes, and as few multiplications.
-_FEW_AXES, _SMALL_PRODUCT = 8, 900_000
+# A product with so few vectors is bound by memory, and twice as fast if it is small for BLAS, and
+# its block has as few bytes, which stay in the core's own cache.
+_FEW_AXES = 8
 
 # How much to fetch at a time where reading makes a copy.
 SLAB_BYTES = 2**23
@@ -158,7 +158,7 @@ class Rows(Source):
         size = max(self._rows_in(BLOCK_BYTES, axes.itemsize), min(8 * len(axes), 1024))
         size = min(size, _MOST_ROWS, self._rows_in(4 * SLAB_BYTES, axes.itemsize))
         if len(axes) <= _FEW_AXES:
-            small = self._rows_in(_SMALL_PRODUCT, max(len(axes), axes.itemsize))
+            small = self._rows_in(kernels.SMALL_PRODUCT, max(len(axes), axes.itemsize))
             size = min(size, max(small, 8 * len(axes)))
         parts = self.sweep(lambda run: kernels.product(run, shift, remainder, axes, back), size)
         return reduce(iadd, parts)
@@ -182,7 +182,7 @@ class Rows(Source):
             with np.errstate(all="ignore"):
                 return self._run(operation, self.read(ALL), None, 0).reshape(shape)
         # A block reads the whole map, so a large map needs more rows to make that worthwhile.
-        cached = BLOCK_BYTES // (2 * widest * operation.working.itemsize)
+        cached = BLOCK_BYTES // ((self.layout.width + operation.width) * operation.working.itemsize)
         size = max(1, cached, min(1024, 2 * operation.map.n_outputs, SLAB_BYTES // widest))
         size = operation.map.rows_at_once or size
 
