@@ -123,6 +123,15 @@ def test_disk_that_fills_in_the_middle_of_a_write(old, name):
     assert contents() == old
 
 
+def test_no_room_for_a_copy_of_standard_input(iris):
+    result = execute(
+        *(*SPHERING, "pca", "-"),
+        input=Path("iris.csv").read_text(),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+    )
+    assert (result.returncode, "TMPDIR" in result.stderr) == (2, True)
+
+
 def test_read_only_folder(old):
     Path().chmod(0o555)
     result = execute(*SPHERING, "pca", "iris.csv", "-o", "out.csv", preexec_fn=obey_permissions)

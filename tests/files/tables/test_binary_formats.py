@@ -109,6 +109,12 @@ def test_column_of_vectors(read, tmp_path, dtype):
     assert_array_equal(table.values, VALUES)
 
 
+def test_any_nan_is_a_missing_cell(read, tmp_path):
+    signalling = np.array([0x7FF0_0000_0000_0001]).view(float)
+    pl.DataFrame({"a": np.r_[signalling, 1.5, 4]}).write_ipc(tmp_path / "a.arrow")
+    assert read(tmp_path / "a.arrow").gaps == {"a": 1}
+
+
 def test_parquet_with_features_in_rows(read, tmp_path):
     FRAME.drop("day").write_parquet(tmp_path / "a.parquet")
     table = read(tmp_path / "a.parquet", features_in_rows=True)

@@ -19,7 +19,7 @@ def text(first, values=MIXED, labels=LINES):
 @pytest.mark.parametrize("values", [MIXED, RISING])
 @pytest.mark.parametrize(
     "header",
-    ["cell,0.1,1,10", "Cell,0.1,1,10", "Line,10,1,0.1", "cell,0,5,20", "line,405,532,640"],
+    ["cell,0.1,1,10", "OD600,0.1,1,10", "Line,10,1,0.1", "cell,0,5,20", "line,405,532,640"],
 )
 def test_doses_and_wavelengths_are_names(read, header, values):
     table = read(text(header, values))
@@ -51,7 +51,7 @@ def test_doses_without_labels(read):
         text("Caco,52.3,15.5,81.7"),
         text("Caco,0,0,0"),
         text("Vero,0.1,1,10"),
-        text("K562,5,20,70"),
+        text("MCF10,5,20,70"),
         text("15.5,52.3,81.7", labels=None),
     ],
 )

@@ -42,7 +42,7 @@ def names_columns(top: Floats, below: Floats, labels: Sequence[str]) -> bool | N
             return True
         if (steps[0] > 0 or is_long) and _alone_even(top, below):
             return True
-        if labels and _is_like_the_rest(labels[0], labels[1:]):
+        if labels and _stem(labels[0]) in map(_stem, labels[1:]):
             return False
         signs = _label_signs(labels[0], labels[1:]) if labels else 0
         signs += _alone_even(np.log(top[top > 0]), np.log(below[:, top > 0]))
@@ -56,20 +56,18 @@ def names_columns(top: Floats, below: Floats, labels: Sequence[str]) -> bool | N
     return False if signs + in_order < 2 else True if in_order and signs > 1 else None
 
 
-def _is_like_the_rest(word: str, labels: Sequence[str]) -> bool:
-    return word in labels or (_has_digit(word) and any(map(_has_digit, labels)))
-
-
 def _label_signs(word: str, labels: Sequence[str]) -> int:
     """How many signs there are that `word` is the name of `labels`, and not one of them."""
     if _OVER_ROW_NAMES.fullmatch(word):
         return 2
-    are_numbered, are_groups = all(map(_has_digit, labels)), min(Counter(labels).values()) > 1
+    are_numbered = _stem(word) == word and all(_stem(label) != label for label in labels)
+    are_groups = min(Counter(labels).values()) > 1
     return are_numbered or are_groups or (word.islower() and not any(map(str.islower, labels)))
 
 
-def _has_digit(word: str) -> bool:
-    return any(map(str.isdigit, word))
+def _stem(label: str) -> str:
+    """What P1 and P20 have in common."""
+    return re.sub("[0-9]+", "0", label)
 
 
 def _are_years(values: Floats) -> Mask:

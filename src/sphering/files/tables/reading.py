@@ -56,8 +56,14 @@ def open_table(
             # A pipe can be read only once.
             stream = sys.stdin.buffer if source == "-" else stack.enter_context(path.open("rb"))
             path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "input"
-            with path.open("wb") as copy:
-                shutil.copyfileobj(stream, copy)
+            try:
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(stream, copy)
+            except OSError as error:
+                raise TableError(
+                    f"Copying it to {tempfile.gettempdir()} failed: {error.strerror}. Pass a file, "
+                    "or name another folder in TMPDIR."
+                ) from None
         form = _format(path)
         if form == "npy":
             yield npy_table(path, options)

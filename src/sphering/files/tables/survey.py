@@ -44,6 +44,7 @@ class Survey:
         named = np.array([bool(name) for name in grid.header or [""] * grid.width])
         self._index = np.arange(grid.width) < named.argmax()
 
+    @np.errstate(all="ignore")
     def add(self, cells: Cells) -> None:
         """Take in the next block, and settle the columns that it leaves in no doubt."""
         self._count(cells)
@@ -55,8 +56,7 @@ class Survey:
 
         features = np.isin(np.arange(self.grid.width), self._features())
         # Codes have one length, and a later one may begin with a zero: their text is still needed.
-        with np.errstate(all="ignore"):
-            digits = np.floor(np.log10(self._range))
+        digits = np.floor(np.log10(self._range))
         features &= ~(self._whole & (digits[0] == digits[1]) & (digits[0] > 0))
         features &= ~settled & ~self._counting & (self.counts[Kind.TEXT] == 0)
         point, comma = self._marks()
@@ -236,8 +236,7 @@ def _are_dates(values: Floats) -> Mask:
     """The columns of whole `values` (n, d) that hold only days written as 20240315, or gaps."""
     filled = ~np.isnan(values)
     days, is_date = values[filled], np.ones(values.shape, bool)
-    with np.errstate(invalid="ignore"):
-        year, month, day = days // 10_000, days // 100 % 100, days % 100
+    year, month, day = days // 10_000, days // 100 % 100, days % 100
     is_month = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
     is_date[filled] = is_month & (day >= 1) & (day <= 31)
     return np.asarray(is_date.all(axis=0))
