@@ -77,6 +77,16 @@ for form, convert in FORMS.items():
         )
 
 
+for library in ("pandas", "polars", "arrow"):
+
+    @path(f"wide-{library}", f"transform 40 × 30,000, {library}, k = 8")
+    def transform_wide_frame(library=library):
+        X = synthetic(40, 30_000)
+        data = frame("polars", X).to_arrow() if library == "arrow" else frame(library, X)
+        ours, peer = whitened_pair(data, 8)
+        return Contest(lambda: ours.transform(data), lambda: peer.transform(data))
+
+
 @path("weights", "fit 600,000 × 48 with weights (numpy.cov)")
 def weights():
     X, counts = synthetic(600_000, 48), np.arange(600_000) % 5

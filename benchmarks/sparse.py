@@ -67,6 +67,9 @@ def bare_product(X, matrix):
 def bare_fit(X, fitted):
     """Return a function that makes only the products of a fit, and any decomposition of XᵀX."""
     (n, d), k, steps = X.shape, fitted.n_components_, fitted.plan_.passes - 1
+    if (sparsity := as_source(X).sparsity) is None:  # It is small enough to be one dense block.
+        dense = X.toarray()
+        return lambda: eigen(dense.T @ dense, k)
     if fitted.plan_.solver != "arpack":
         kernels, entries = kernels_for(X.nnz), Entries.of(X)
         parts = [entries.rows(rows) for rows in threads.even_spans(n, n - 1)]
@@ -76,7 +79,7 @@ def bare_fit(X, fitted):
             return eigen(sum(sums), k)
 
         return square
-    width, flipped = as_source(X).sparsity.block, X.T
+    width, flipped = sparsity.block, X.T
     if width == 2:
         # Each thread has a vector, and never waits for the other.
         def chain(vectors):

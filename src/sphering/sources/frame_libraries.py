@@ -24,6 +24,8 @@ _WIDE = ("int128", "uint128", "decimal", "null")
 class Frame(ABC):
     """A frame in memory, its columns' `labels` and `types`, and the distinct types, `kinds`."""
 
+    may_repeat_labels = True
+
     def __init__(self, native: Any, labels: list[Any], types: list[Any]) -> None:
         self.native, self.labels, self.types = native, labels, types
         self.shape: tuple[int, int] = native.shape
@@ -94,6 +96,8 @@ class _Pandas(Frame):
 
 
 class _Polars(Frame):
+    may_repeat_labels = False
+
     def __init__(self, native: Any) -> None:
         # A type's class tells as much about numbers, and is quicker to compare.
         super().__init__(native, native.columns, list(map(type, native.dtypes)))

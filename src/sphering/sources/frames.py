@@ -47,8 +47,7 @@ class FrameRows(Rows):
         with self._converting:
             if self.transposed:
                 return self.frame.cells(columns, rows, self.layout.dtype).T
-            whole = rows == slice(0, self.n_rows)
-            return self.frame.cells(ALL if whole else rows, columns, self.layout.dtype)
+            return self.frame.cells(rows, columns, self.layout.dtype)
 
     def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
         pieces = self._pieces() if isinstance(out, np.ndarray) else ()
@@ -81,7 +80,7 @@ def frame_rows(frame: Frame, transposed: bool) -> Rows:
     """Check a frame's columns, and return it as a source."""
     shape = frame.shape[::-1] if transposed else frame.shape
     check_shape(shape)
-    if len(set(frame.labels)) < len(frame.labels):
+    if frame.may_repeat_labels and len(set(frame.labels)) < len(frame.labels):
         repeated = next(name for name, count in Counter(frame.labels).items() if count > 1)
         raise ValueError(f"X has several columns named {repeated!r}. Rename them.")
     dtypes = _column_types(frame) or [DOUBLE]
@@ -92,7 +91,8 @@ def frame_rows(frame: Frame, transposed: bool) -> Rows:
     # A frame made from an array is only numbered.
     names = tuple(map(str, labels)) if any(isinstance(label, str) for label in labels) else None
     layout = Layout(shape[1:], dtype, grain, names)
-    if shape[0] * shape[1] * dtype.itemsize > SLAB_BYTES and not frame.is_array(dtype):
+    one_slab = SLAB_BYTES * (4 if frame.shape[0] <= _FETCH_ROWS else 1)
+    if shape[0] * shape[1] * dtype.itemsize > one_slab and not frame.is_array(dtype):
         views = None if transposed else _views(frame)
         return ViewedRows(frame, layout, views) if views else FrameRows(frame, layout, transposed)
     values = frame.cells(ALL, ALL, dtype)
