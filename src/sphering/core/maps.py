@@ -150,6 +150,11 @@ class DenseMap(Map):
         is_lower = not (W[0, 1:].any() or np.triu(W, 1).any())
         return threads.spans(len(W), max(_PANEL, len(W) // 8)) if is_lower else []
 
+    @property
+    def _reduces(self) -> bool:
+        """Whether the scores are so few that copying them costs little beside reading the rows."""
+        return 2 * self.n_outputs <= len(self.centre)
+
     def forward(self, centred: Array, out: Array | None = None) -> Array:
         if out is not None and self._panels:
             scores = out
@@ -157,6 +162,10 @@ class DenseMap(Map):
                 np.matmul(
                     centred[:, : band.stop], self.whitening[band, : band.stop].T, out[:, band]
                 )
+        elif out is not None and centred.strides[0] < centred.strides[1] and self._reduces:
+            # BLAS reads long columns up to twice as fast if the result is laid out as they are.
+            scores = out
+            scores[...] = (self.whitening @ centred.T).T
         else:
             scores = times(centred, self.whitening.T, out)
         if self.amplification > REFINED_AMPLIFICATION and self.keeps_shape:
