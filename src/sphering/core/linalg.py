@@ -180,6 +180,12 @@ def rotate(matrix: Array, rows: Array) -> None:
         rows[-len(matrix) :, start : start + step] = matrix @ rows[:, start : start + step]
 
 
+def subtract_outer(matrix: Array, left: Array, right: Array) -> None:
+    """Take left rightᵀ from `matrix` in place, in bands that stay in the cache."""
+    for band in threads.spans(len(left), max(1, 2**15 // max(1, len(right)))):
+        matrix[band] -= left[band, None] * right
+
+
 def extend_basis(block: Array, basis: Array, random: np.random.Generator) -> Array:
     """Return orthonormal rows, orthogonal to `basis`, that span what `block` adds to it.
 

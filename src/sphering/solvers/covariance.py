@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from sphering.core.factor import from_factor
-from sphering.core.linalg import repair, sure_cholesky
+from sphering.core.linalg import repair, subtract_outer, sure_cholesky
 from sphering.core.moments import Moments
 from sphering.core.precision import ROUNDOFF, Array, blur
 from sphering.core.spectrum import Spectrum, assemble
@@ -105,7 +105,7 @@ def _matrix(moments: Moments, units: Units, center: bool) -> Array:
     matrix = moments.scatter / units.divisor
     if not center:
         pull = moments.mean * np.sqrt(units.weight / units.divisor)
-        matrix += np.outer(pull, pull)
+        subtract_outer(matrix, -pull, pull)
     if units.standardised:
         matrix /= units.spread
         matrix /= units.spread[:, None]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sphering.core import progress, threads
+from sphering.core.linalg import subtract_outer
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation, combine
 from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array, DType
@@ -288,7 +289,10 @@ class Rows(Source):
     def _centred(self, shift: Array, products: Array, sums: Array, roundoff: float) -> Moments:
         count, rows = self._totals()
         pull = sums / np.sqrt(count or 1)
-        products -= np.outer(pull, pull) if products.ndim == 2 else pull * pull
+        if products.ndim == 2:
+            subtract_outer(products, pull, pull)
+        else:
+            products -= pull * pull
         squares = products.reshape(-1)[:: len(pull) + 1] if products.ndim == 2 else products
         np.maximum(squares, 0, out=squares)
         return Moments(count, rows, shift, sums / (count or 1), products, self.layout, roundoff)
