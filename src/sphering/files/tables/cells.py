@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import chain, compress
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from sphering.core.caching import cached_property
 from sphering.core.precision import DType
 from sphering.files.tables.numbers import Floats, Indices, Kind, Kinds, Mask, read_numbers
 
