@@ -130,6 +130,7 @@ def test_a_fork_in_the_middle_of_a_fit():
     def child():
         assert np.allclose(scores(), expected)
         assert limits() == before
+        assert (np.ones((500, 500)) @ np.ones((500, 500)) == 500).all()  # On BLAS's own threads.
 
     holder.start()
     holding.wait()
