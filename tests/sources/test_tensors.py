@@ -310,6 +310,24 @@ def test_out_may_overlap_other_rows_on_a_device(gpu, X):
     assert_allclose(whitener.transform(room[:3000], room[500:]), whitener.transform(X), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "tensor", ["torch", "torch device", *sorted(GPUS.keys() - {"jax gpu"})], indirect=True
+)
+def test_batches_that_lie_in_out(tensor, X):
+    whitener, room = Whitener().fit(X), tensor(np.vstack([X, X]))
+    x, other, Z = room[:3000], room[3000:], whitener.transform(X)
+    with pytest.raises(ValueError, match="overlaps other rows"):
+        whitener.transform(Batches([x[1500:], x[:1500]]), out=x)
+    batches = Batches([x[:1500], x[1500:]])
+    x[2999, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        whitener.transform(batches, out=x)
+    x[2999] = other[2999]
+    assert_array_equal(to_numpy(x), X)
+    for out in (other, x):
+        assert_allclose(to_numpy(whitener.transform(batches, out=out)), Z, atol=1e-5)
+
+
 def test_an_unfit_out_is_refused(either, X):
     whitener, x = Whitener().fit(X), torch.tensor(X)
     for rows_given, out, message in (

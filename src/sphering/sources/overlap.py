@@ -8,6 +8,8 @@ import numpy as np
 
 from sphering.core.precision import Array
 
+OTHER_ROWS = "out overlaps other rows of X. Pass X itself or a separate array."
+
 
 def is_overwritten(rows: Any, out: Any, first_row: int = 0) -> bool:
     """Tell whether `rows` lie in `out`, each under its own result; refuse any other overlap.
@@ -26,7 +28,7 @@ def is_overwritten(rows: Any, out: Any, first_row: int = 0) -> bool:
     pairs = [(rows[:1], own[1:]), (rows[1:], own[:1])] if in_step else [(rows, own)]
     pairs += [(rows, out[:first_row]), (rows, out[stop:])]
     if any(np.shares_memory(*pair) for pair in pairs):
-        raise ValueError("out overlaps other rows of X. Pass X itself or a separate array.")
+        raise ValueError(OTHER_ROWS)
     return bool(np.shares_memory(rows[:1], own[:1]))
 
 

@@ -35,9 +35,11 @@ class Device:
         Its own name for the device.
     is_host : bool
         Whether NumPy can view the tensors' memory.
+    has_addresses : bool
+        Whether the library tells where in memory a tensor is.
     """
 
-    is_host = False
+    is_host = has_addresses = False
 
     def __init__(self, xp: Any, place: Any) -> None:
         self.xp, self.place = xp, place

@@ -20,6 +20,8 @@ _HUGE_BYTES = 2**22
 class Torch(Device):
     """A PyTorch device."""
 
+    has_addresses = True
+
     def __init__(self, xp: Any, place: Any) -> None:
         super().__init__(xp, place)
         self.is_host = place.type == "cpu"
@@ -81,7 +83,11 @@ class Torch(Device):
         return tensor.is_contiguous() or tensor[:1].is_contiguous()
 
     def may_overlap(self, a: Any, b: Any) -> bool:
-        return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+        def end(tensor: Any) -> int:  # PyTorch's strides are never negative.
+            steps = zip(tensor.shape, tensor.stride(), strict=True)
+            return tensor.data_ptr() + (1 + sum((n - 1) * s for n, s in steps)) * tensor.itemsize
+
+        return a.data_ptr() < end(b) and b.data_ptr() < end(a)
 
     def same_rows(self, a: Any, b: Any) -> bool:
         return (a.data_ptr(), a.stride(0), a.dtype) == (b.data_ptr(), b.stride(0), b.dtype)
@@ -92,6 +98,8 @@ class Torch(Device):
 
 class CuPy(Device):
     """A CuPy device."""
+
+    has_addresses = True
 
     def get(self, tensor: Any) -> Array:
         return tensor.get()

@@ -11,11 +11,13 @@ from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.core.units import Units
 from sphering.sources.base import Triangle
-from sphering.sources.checks import check_finite, type_name
+from sphering.sources.checks import check_finite, is_tensor, type_name
 from sphering.sources.kernels import FAINT
+from sphering.sources.overlap import OTHER_ROWS
 from sphering.sources.rows import ALL, SLAB_BYTES
 from sphering.sources.tensors import applying, kernels
 from sphering.sources.tensors.device import Device
+from sphering.sources.tensors.devices import device_of
 from sphering.sources.tensors.hosted import TensorRows
 from sphering.sources.tensors.kernels import RUN, Shifted, whole_runs
 
@@ -63,6 +65,15 @@ class DeviceRows(TensorRows):
         if operation.portable and operation.map.n_outputs and self.n_rows:
             return applying.apply(self, operation, out)
         return super().apply(operation, out)
+
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        device = self.device
+        is_here = is_tensor(out) and device_of(out) is device
+        if not (is_here and device.has_addresses and device.may_overlap(out, self.tensor)):
+            return False
+        if not device.same_rows(out[first_row:], self.tensor):
+            raise ValueError(OTHER_ROWS)
+        return True
 
     def explain(self, operation: Operation, rows: slice) -> None:
         """Do these rows again on the host, which raises an error that names any cell to blame."""
