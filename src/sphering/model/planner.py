@@ -1,7 +1,7 @@
 """Choose the cheapest exact solver that fits in memory, before any work is done."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sphering.core import memory
 from sphering.core.linalg import is_partial
@@ -10,9 +10,6 @@ from sphering.solvers import lanczos, randomized
 from sphering.solvers.request import Request
 from sphering.sources.base import Source
 from sphering.sources.rows import Rows
-
-if TYPE_CHECKING:
-    from sphering.sources.tensors.device import Device
 
 # Seconds on two cores, fitted to `python -m benchmarks planner`. Only their ratios matter.
 _FLOP = 9e-12  # One float64 operation in a large product; float32 takes half as long.
@@ -75,8 +72,7 @@ class Route(NamedTuple):
 
 def routes(source: Source, request: Request, solver: str) -> list[Route]:
     """Return the routes to try in turn, or refuse the job if none fits in memory."""
-    width = source.layout.width
-    rows = source.n_rows or max(_UNKNOWN_ROWS, width)
+    rows, width = _expected_shape(source)
     if solver == "auto" and max(rows, width) * width**2 <= _TRIVIAL:
         reason = f"the {width} × {width} covariance is small"
         return [Route(0, Plan("covariance_eigh", reason, 1, 8 * width * (5 * width + rows)))]
@@ -105,8 +101,7 @@ def routes(source: Source, request: Request, solver: str) -> list[Route]:
 
 def direct_plan(source: Source, request: Request) -> Plan:
     """Return the plan for data whose columns' units turned out too far apart for Lanczos."""
-    width = source.layout.width
-    offers = _offers(source, request, source.n_rows or max(_UNKNOWN_ROWS, width), width)
+    offers = _offers(source, request, *_expected_shape(source))
     plan = offers.get("gram", offers["covariance_eigh"]).plan
     memory.require(
         plan.memory,
@@ -115,6 +110,11 @@ def direct_plan(source: Source, request: Request) -> Plan:
         "Ask for fewer components, or standardise the columns: scale=True, or a '-cor' method.",
     )
     return plan._replace(reason="the columns' units are too far apart for Lanczos")
+
+
+def _expected_shape(source: Source) -> tuple[int, int]:
+    width = source.layout.width
+    return source.n_rows or max(_UNKNOWN_ROWS, width), width
 
 
 class _Job(NamedTuple):
@@ -150,23 +150,18 @@ class _Job(NamedTuple):
         return self.n * self.d * (_CELL + self.source.read_cost) / self.read_speed
 
     @property
-    def gpu(self) -> "Device | None":
-        device = self.source.device
-        return device if device and device.computes else None
-
-    @property
     def read_speed(self) -> float:
-        return _GPU_READS if self.gpu else 1
+        return _GPU_READS if self.source.gpu else 1
 
     def product_speed(self, single: bool) -> float:
         """How many times faster than the host the rows' place multiplies."""
-        if not self.gpu:
+        if not self.source.gpu:
             return 1
-        return _GPU_PRODUCTS if single or self.gpu.has_fast_double else _GPU_SLOW_DOUBLE
+        return _GPU_PRODUCTS if single or self.source.gpu.has_fast_double else _GPU_SLOW_DOUBLE
 
     def eigen(self, size: int) -> float:
         """The seconds that a matrix of the rows' products takes to decompose."""
-        if self.gpu and self.gpu.takes(size):
+        if self.source.gpu and self.source.gpu.takes(size):
             cubic, square, linear = _GPU_EIGEN
             return ((cubic * size + square) * size + linear) * size
         return _eigen(size, self.asked)
@@ -238,12 +233,8 @@ def _randomized(job: _Job) -> Route:
 def _lanczos(job: _Job) -> Route:
     source, _, n, d, count = job
     sparse, full, block = source.sparsity, lanczos.WIDTH, lanczos.block_width(source, count)
-    # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
-    passes = math.ceil(6 + 2.6 * count / full if job.single else 8 + 3 * count / full)
     basis = min(d, lanczos.basis_size(count, block))
     length = n if lanczos.goes_by_rows(source) else d
-    mean_basis = min(basis, passes * full) // 2
-    step = _STEP + 4 * full * length * basis * _THIN_FLOP + _eigen(mean_basis, None)
     if sparse:
         # Sparse data's variances are flatter, and its passes cheap beside the work on the basis.
         passes = math.ceil(10 + 3.6 * count / block)
@@ -251,9 +242,13 @@ def _lanczos(job: _Job) -> Route:
         step += block * (2 * d * _CELL + length * basis * _FLOP * 3)
         seconds = n * sparse.diagonal + passes * step + 5 * _eigen(basis, None)
     else:
+        # Variances that fall as 1/i take this many steps; a flatter spectrum takes more.
+        passes = math.ceil(6 + 2.6 * count / full if job.single else 8 + 3 * count / full)
+        mean_basis = min(basis, passes * full) // 2
+        step = _STEP + 4 * full * length * basis * _THIN_FLOP + _eigen(mean_basis, None)
         speed = min(job.read_speed, job.product_speed(job.single)) * (2 if job.single else 1)
         step += n * d * (4 * full * _THIN_FLOP / speed + source.read_cost)
-        step += _GPU_STEP if job.gpu else 0
+        step += _GPU_STEP if source.gpu else 0
         # A quarter of the block takes twice the passes, each half as long.
         narrowing = math.sqrt(full / block)
         passes = math.ceil(passes * narrowing)

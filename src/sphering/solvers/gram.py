@@ -67,8 +67,8 @@ def solve(source: Source, request: Request) -> Solution:
 
 
 def _suits_single(columns: Columns, request: Request) -> bool:
-    units, count, device = columns.units, request.components, columns.source.device
-    if not count or (device and device.computes) or columns.source.sparsity:
+    units, count = columns.units, request.components
+    if not count or columns.source.gpu or columns.source.sparsity:
         return False
     large = columns.height**2 * len(units.live) > _SINGLE_WORK
     in_range = 1 / SINGLE_RANGE < units.total**0.5 < SINGLE_RANGE

@@ -79,6 +79,11 @@ class Source(ABC):
     read_cost = 0.0
     device: "Device | None" = None
 
+    @property
+    def gpu(self) -> "Device | None":
+        """The device, if the passes run there and not in NumPy."""
+        return self.device if self.device and self.device.computes else None
+
     def may_have_gaps(self) -> bool:
         """Tell whether a cell could be NaN, as far as that shows without a pass over the rows."""
         return self.layout.dtype.kind == "f"

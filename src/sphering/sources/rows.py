@@ -49,7 +49,7 @@ _EXACT_ROWS = 1024
 
 # A mean within this many spreads costs products about one digit if it is left in the rows, which
 # saves copying them. Float64 moments can spare that digit, and so can products with a few vectors.
-_MILD_MEAN = 5.5
+MILD_MEAN = 5.5
 
 # Each try at the mean gains 15 digits on the last, and float64 has 150 to lose.
 _MOST_SHIFTS = 10
@@ -131,7 +131,7 @@ class Rows(Source):
             single = not precise and dtype.kind == "f" and dtype.itemsize <= 4
             sample = self._sample()
             bias = kernels.rounding_bias(sample) if single and not diagonal else 1
-            reach = _MILD_MEAN if dtype == DOUBLE and not precise else 1
+            reach = MILD_MEAN if dtype == DOUBLE and not precise else 1
             working = SINGLE if single and bias < np.inf else DOUBLE
             moments = self._moments_in_blocks(sample, working, reach, diagonal)
             if bias > 1 and moments.roundoff >= SINGLE_ROUNDOFF:
@@ -152,7 +152,7 @@ class Rows(Source):
     def can_keep_mean(self, units: Units, dtype: DType) -> bool:
         """Tell whether a product in `dtype` can take the rows as they are, and centre later."""
         is_plain = self.layout.dtype == dtype and self.weights is None
-        return is_plain and bool((np.abs(units.centre) <= _MILD_MEAN * units.spread).all())
+        return is_plain and bool((np.abs(units.centre) <= MILD_MEAN * units.spread).all())
 
     def _product(self, shift: Array | None, remainder: Array, axes: Array, back: bool) -> Array:
         # Each block adds an (m, d) matrix to the total, so it needs several times m rows.

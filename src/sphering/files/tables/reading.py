@@ -79,8 +79,9 @@ def open_table(
 def _format(path: Path) -> str:
     with open_bytes(path) as file, damaged("gzipped", *GZIP_ERRORS):
         start = file.read(64)
-    for what in (what for mark, what in _REFUSED.items() if start.startswith(mark)):
-        raise TableError(f"This is {what}.")
+    for mark, what in _REFUSED.items():
+        if start.startswith(mark):
+            raise TableError(f"This is {what}.")
     form = next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), "text")
     # An editor may have put a byte-order mark first, or saved it as UTF-16.
     if b"%%matrixmarket" in start.replace(b"\0", b"").lower():

@@ -12,12 +12,13 @@ import numpy as np
 from sphering.core import threads
 from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
+from sphering.sources.rows import MILD_MEAN
 from sphering.sources.sparse.products import Thin, thin
 from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
 # A mean within this many spreads costs products a bit or two in float32, and one digit in float64,
 # if it is taken off afterwards.
-_MILD_MEAN = {SINGLE: 2, DOUBLE: 5.5}
+_MILD_MEAN = {SINGLE: 2, DOUBLE: MILD_MEAN}
 
 
 def full_columns(centre: Array, spread: Array, dtype: DType) -> Array:

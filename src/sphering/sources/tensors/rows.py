@@ -122,22 +122,22 @@ class DeviceRows(TensorRows):
         `lean` tells that what the caller makes of a block is much smaller than the block.
         """
         device, chosen = self.device, ALL if columns is None else columns
-        idle = shift is None or not shift.any()
-        centre = None if shift is None or idle else device.put(shift[chosen].astype(dtype))
+        centre = None
+        if shift is not None and shift.any():
+            centre = device.put(shift[chosen].astype(dtype))
         picks = None if columns is None else device.put(columns)
         weights = self.weights
         roots = None if weights is None else device.put(np.sqrt(weights).astype(dtype)[:, None])
-        are_views = idle and weights is None and self.is_ready(dtype)
+        are_views = centre is None and weights is None and self.is_ready(dtype)
         size = self.device.block_bytes * (_VIEW_FACTOR if lean and are_views else 1)
         places = whole_runs(self.n_rows, self._rows_in(size, dtype.itemsize))
         with progress.one_pass(len(places)) as advance:
             for place in places:
                 rows = self.cells(place)
                 rows = rows if picks is None else device.xp.take(rows, picks, axis=1)
-                rows = (
-                    device.cast(rows, dtype)
-                    if centre is None
-                    else self.fit_for(centre, rows) - centre
-                )
+                if centre is None:
+                    rows = device.cast(rows, dtype)
+                else:
+                    rows = self.fit_for(centre, rows) - centre
                 yield (rows, None) if roots is None else (rows * roots[place, :], roots[place, :])
                 advance(1)
