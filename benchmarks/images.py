@@ -5,7 +5,7 @@ import psutil
 
 import sphering
 from benchmarks.harness import Contest, case, duration, peak_memory, seconds
-from tests.pictures import crops
+from tests.images import crops
 
 MOST_BYTES = 3e9
 

@@ -22,7 +22,7 @@ def test_a_report_names_and_colours_rows(cli):
     page = Path("r.html").read_text("utf-8")
     assert facts["written"] == {"report": "r.html"}
     assert "<h1>iris.csv</h1>" in page
-    assert "The oddest is row 132 (virginica)" in page
+    assert "The most extreme is row 132 (virginica)" in page
 
 
 def test_rows_that_are_left_out_shift_no_name(cli, gaps):

@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 from sphering import Batches, BlockWhitener, Whitener
 from sphering.solvers import stacked
 from tests.data import METHODS, assert_restored, assert_white, correlated, exact
-from tests.pictures import crops, smooth
+from tests.images import crops, smooth
 
 SETTINGS = [
     *({"method": method} for method in METHODS),

@@ -7,7 +7,7 @@ from scipy import ndimage
 from sphering import Batches, ConvWhitener, Whitener
 from sphering.core import local_maps
 from tests.data import assert_restored, assert_white
-from tests.pictures import neighbour_correlation, photographs, smooth
+from tests.images import neighbour_correlation, photographs, smooth
 
 
 def patches(X, height, width):

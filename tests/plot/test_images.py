@@ -6,8 +6,8 @@ from sklearn.datasets import load_digits, load_iris
 
 import sphering
 from sphering import PCA, BlockWhitener, ConvWhitener, Whitener, plot
-from sphering.diagnostics import pictures
-from tests.pictures import crops
+from sphering.diagnostics import images
+from tests.images import crops
 
 X = crops(150, 9, 10)
 WHITENERS = [Whitener(), BlockWhitener(4), BlockWhitener(4, shared=True), ConvWhitener(3)]
@@ -19,7 +19,7 @@ def drawn(function, *arguments):
 
 
 @pytest.mark.parametrize("est", WHITENERS, ids=str)
-def test_originals_scores_and_restored_pictures(est):
+def test_originals_scores_and_restored_images(est):
     shown, _ = drawn(plot.pictures, est.fit(X), X, 3)
     assert_array_equal(shown[:3], X[:3])
     assert_array_equal(shown[6:], X[:3])
@@ -45,7 +45,7 @@ def test_channels_first_and_sizes_that_differ():
     ids=["factored", "dense", "tiles", "filter"],
 )
 def test_a_filter_makes_its_pixel(est, data, pixel, corner):
-    weights = np.array(pictures.filters(est.fit(data).model_))
+    weights = np.array(images.filters(est.fit(data).model_))
     change = np.zeros((2, *data.shape[1:]))
     (top, left), (height, width) = corner, weights.shape[1:3]
     change[1, top : top + height, left : left + width] = X[0, :height, :width]
@@ -67,7 +67,7 @@ def test_components_and_growing_k():
 
 
 def test_refusals():
-    with pytest.raises(ValueError, match="This plot is for pictures"):
+    with pytest.raises(ValueError, match="This plot is for images"):
         plot.components(PCA().fit(load_iris().data))
     with pytest.raises(ValueError, match="shared=True"):
         plot.components(BlockWhitener(4).fit(X))
@@ -84,11 +84,11 @@ def test_refusals():
 def test_the_report_shows_tiles_and_filters(est, grids, tmp_path):
     sphering.report(est.fit(X), X, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
-    assert "no pixel of the first 5 pictures changes." in page
+    assert "no pixel of the first 5 images changes." in page
     assert page.count("<img ") == grids
 
 
-def test_the_report_of_a_pca_shows_its_pictures(tmp_path):
+def test_the_report_of_a_pca_shows_its_images(tmp_path):
     sphering.report(PCA(3).fit(X), X, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "changes by more than" in page

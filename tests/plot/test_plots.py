@@ -145,7 +145,7 @@ def test_names_keep_off_one_another(ax):
     assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
 
 
-def test_the_oddest_rows_are_named_by_the_index(ax):
+def test_the_outliers_are_named_by_the_index(ax):
     frame = WINE.set_axis([f"cask {row}" for row in range(178)])
     frame.loc["cask 5", "ash"] = 40
     plot.outliers(sphering.PCA(3, scale=True).fit(WINE), frame, ax=ax)

@@ -66,13 +66,13 @@ def test_it_loads_with_no_error_and_no_request(page):
     assert page.get_log("browser") == []
 
 
-def test_every_picture_is_drawn(page):
-    pictures = page.find_elements(By.TAG_NAME, "img")
-    assert len(pictures) == 12
-    for picture in pictures:
-        assert picture.get_property("naturalWidth") > 0
-        page.execute_script("arguments[0].scrollIntoView()", picture)
-        assert (np.ptp(pixels(picture), axis=2) > 60).sum() > 300  # Dots that are not grey.
+def test_every_chart_is_drawn(page):
+    charts = page.find_elements(By.TAG_NAME, "img")
+    assert len(charts) == 12
+    for chart in charts:
+        assert chart.get_property("naturalWidth") > 0
+        page.execute_script("arguments[0].scrollIntoView()", chart)
+        assert (np.ptp(pixels(chart), axis=2) > 60).sum() > 300  # Dots that are not grey.
 
 
 def test_hostile_names_stay_text(page):
@@ -104,6 +104,6 @@ def test_it_fits_a_phone(page):
     page.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     root = page.find_element(By.TAG_NAME, "html")
     widths = root.get_property("scrollWidth"), root.get_property("clientWidth")
-    picture = page.find_element(By.TAG_NAME, "img").size["width"]
+    chart = page.find_element(By.TAG_NAME, "img").size["width"]
     page.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
-    assert 300 < picture < widths[0] == widths[1] <= 360
+    assert 300 < chart < widths[0] == widths[1] <= 360

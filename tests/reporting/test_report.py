@@ -13,12 +13,12 @@ from sphering.reporting import sections
 from tests.data import correlated
 
 IRIS, WINE = load_iris(as_frame=True).data, load_wine(as_frame=True).data
-GAPS = IRIS.mask(np.random.default_rng(0).random(IRIS.shape) < 0.05)
+INCOMPLETE = IRIS.mask(np.random.default_rng(0).random(IRIS.shape) < 0.05)
 
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    """Write a report, and return its words. Pictures are drawn, but not turned into SVG."""
+    """Write a report, and return its words. Charts are drawn, but not turned into SVG."""
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
     def read(est, X, **options):
@@ -62,8 +62,12 @@ CASES = {
     "two rows": (sphering.PCA(), IRIS[:2], "only 1 of 4 directions"),
     "constant": (sphering.Whitener(), np.ones((9, 3)), "No column varies"),
     "constant column": (sphering.PCA(2, scale=True), IRIS.assign(k=1), "“k” is constant"),
-    "dropped": (sphering.PCA(2, whiten=True, missing="drop"), GAPS, "missing cells left out"),
-    "imputed": (sphering.Whitener(missing="impute"), GAPS, "The scores are white"),
+    "dropped": (
+        sphering.PCA(2, whiten=True, missing="drop"),
+        INCOMPLETE,
+        "missing values left out",
+    ),
+    "imputed": (sphering.Whitener(missing="impute"), INCOMPLETE, "The scores are white"),
     "in rows": (sphering.PCA(2, sample_axis=1), IRIS.T, "150 rows · 4 features"),
     "batches": (sphering.PCA(2), sphering.Batches([IRIS[:9], IRIS[9:]]), "keep 97.8%"),
 }

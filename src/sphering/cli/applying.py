@@ -47,9 +47,9 @@ def transform(
       sphering transform iris.npz new.csv -o scores.csv
     """
     if options.is_folder(data, [reading, missing], [previews]):
-        from sphering.cli import pictures
+        from sphering.cli import images
 
-        pictures.transform(model_path, data, output, previews).show(as_json)
+        images.transform(model_path, data, output, previews).show(as_json)
         return
     check_outputs([model_path, data], [output])
     output_format(output)
@@ -87,9 +87,9 @@ def inverse(
       sphering inverse iris.npz scores.csv -o restored.csv
     """
     if options.is_folder(scores, [reading, missing]):
-        from sphering.cli import pictures
+        from sphering.cli import images
 
-        pictures.inverse(model_path, scores, output).show(as_json)
+        images.inverse(model_path, scores, output).show(as_json)
         return
     check_outputs([model_path, scores], [output])
     output_format(output)

@@ -98,10 +98,10 @@ def whiten(
     """
     settings = Settings(method, components, epsilon=epsilon)
     if options.is_folder(data, [reading, missing, color_by], [block, shared, kernel, previews]):
-        from sphering.cli import pictures, windows  # A table need not wait for Pillow.
+        from sphering.cli import images, windows  # A table need not wait for Pillow.
 
         window = windows.window_of(block, shared, kernel, settings)
-        pictures.whiten(settings, window, data, output, previews, model, report).show(as_json)
+        images.whiten(settings, window, data, output, previews, model, report).show(as_json)
         return
     _fit_table(settings, data, reading, missing, output, model, report, color_by).show(as_json)
 

@@ -14,7 +14,7 @@ from sphering.model.local import LocalModel
 def window_of(
     block: str | None, shared: bool, kernel: str | None, settings: Settings
 ) -> Window | None:
-    """Return the window that the options ask for; None for one map of whole pictures."""
+    """Return the window that the options ask for; None for one map of whole images."""
     if block is not None and kernel is not None:
         raise CommandError("--block and --kernel are two ways to whiten. Pass one of them.")
     if shared and block is None:

@@ -1,4 +1,4 @@
-"""Folders of pictures, and of their scores, read a batch at a time."""
+"""Folders of images, and of their scores, read a batch at a time."""
 
 import io
 import json
@@ -15,73 +15,73 @@ import numpy as np
 from sphering.core import threads
 from sphering.core.precision import Array
 from sphering.files import images
-from sphering.files.images import COLOURS, Picture, PictureError
+from sphering.files.images import COLOURS, ImageError, ImageHeader
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# About 110 pictures of 224 × 224 × 3.
+# About 110 images of 224 × 224 × 3.
 BATCH_CELLS = 2**24
 
-# Beside the scores, this file gives the number of channels that each picture had.
+# Beside the scores, this file gives the number of channels that each image had.
 CHANNELS_FILE = "channels.json"
 
 
 @dataclass(frozen=True)
 class Folder:
-    """The pictures in a folder and those below it, and the names of the files that are not."""
+    """The images in a folder and those below it, and the names of the files that are not."""
 
     path: Path
-    pictures: list[Picture]
+    headers: list[ImageHeader]
     skipped: list[str]
 
     @property
     def channels(self) -> int:
-        """The fewest channels that hold every picture."""
-        counts = {picture.channels for picture in self.pictures}
+        """The fewest channels that hold every image."""
+        counts = {header.channels for header in self.headers}
         return (3 if max(counts) > 2 else 1) + any(count % 2 == 0 for count in counts)
 
-    def name(self, picture: Picture) -> str:
-        """Return a picture's path within the folder."""
-        return picture.path.relative_to(self.path).as_posix()
+    def name(self, header: ImageHeader) -> str:
+        """Return an image's path within the folder."""
+        return header.path.relative_to(self.path).as_posix()
 
     def require(self, channels: int, dtype: str) -> None:
-        """Refuse a picture that cannot be given a model's channels and type without loss."""
-        for path, _, own, kind in self.pictures:
+        """Refuse an image that cannot be given a model's channels and type without loss."""
+        for path, _, own, kind in self.headers:
             if kind != dtype or (own > 2 >= channels) or own % 2 < channels % 2:
-                raise PictureError(
+                raise ImageError(
                     f"{path} is {COLOURS[own]} {kind}, and the model takes {COLOURS[channels]} "
                     f"{dtype}. Convert it, or move it out of the folder."
                 )
 
-    def batches(self, channels: int) -> Iterator[tuple[list[Picture], Array]]:
-        """Yield runs of pictures of one size, with their stack. Grey ones get no channel axis."""
+    def batches(self, channels: int) -> Iterator[tuple[list[ImageHeader], Array]]:
+        """Yield runs of images of one size, with their stack. Grey ones get no channel axis."""
 
-        def load(picture: Picture) -> Array:
-            values = images.with_channels(images.read(picture), channels)
+        def load(header: ImageHeader) -> Array:
+            values = images.with_channels(images.read(header), channels)
             return values[..., 0] if channels == 1 else values
 
-        return _stacks(self.pictures, [each.pixels * channels for each in self.pictures], load)
+        return _stacks(self.headers, [each.pixels * channels for each in self.headers], load)
 
 
-def open_pictures(path: Path) -> Folder:
-    """Find the pictures, and check each one's header."""
+def open_images(path: Path) -> Folder:
+    """Find the images, and check each one's header."""
     files, skipped = _listed(path, images.SUFFIXES)
     if not files:
-        raise PictureError(f"{path} has no PNG, JPEG or TIFF files. Pass a folder of pictures.")
-    return Folder(path, [images.survey(file) for file in files], skipped)
+        raise ImageError(f"{path} has no PNG, JPEG or TIFF files. Pass a folder of images.")
+    return Folder(path, [images.read_header(file) for file in files], skipped)
 
 
 def write_scores(path: Path, scores: Array) -> None:
-    """Save one picture's scores. Writing to a file itself, NumPy would not say why it failed."""
+    """Save one image's scores. Writing to a file itself, NumPy would not say why it failed."""
     packed = io.BytesIO()
     np.save(packed, scores)
     path.write_bytes(packed.getvalue())
 
 
 def write_channels(folder: Folder, target: Path) -> None:
-    """Note each picture's own channels, which its scores do not show."""
-    counts = {folder.name(picture): picture.channels for picture in folder.pictures}
+    """Note each image's own channels, which its scores do not show."""
+    counts = {folder.name(header): header.channels for header in folder.headers}
     (target / CHANNELS_FILE).write_text(json.dumps(counts, indent=0))
 
 
@@ -95,7 +95,7 @@ def read_channels(path: Path) -> dict[str, int]:
     if not (
         isinstance(counts, dict) and all(type(c) is int and c in COLOURS for c in counts.values())
     ):
-        raise PictureError(f"{file} is damaged. Without it, all pictures get the model's channels.")
+        raise ImageError(f"{file} is damaged. Without it, all images get the model's channels.")
     return counts
 
 
@@ -103,7 +103,7 @@ def find_scores(path: Path) -> list[Path]:
     """Return the `.npy` files in a folder and those below it."""
     files, _ = _listed(path, (".npy",))
     if not files:
-        raise PictureError(f"{path} has no .npy files. Pass the folder that whiten wrote.")
+        raise ImageError(f"{path} has no .npy files. Pass the folder that whiten wrote.")
     return files
 
 
@@ -113,7 +113,7 @@ def score_batches(files: Sequence[Path]) -> Iterator[tuple[list[Path], Array]]:
 
 
 def restored_names(names: Sequence[str]) -> list[str]:
-    """Name the picture of each score file. JPEG would change its pixels, so that becomes PNG."""
+    """Name the image of each score file. JPEG would change its pixels, so that becomes PNG."""
     stems = [name[: -len(".npy")] for name in names]
     taken, restored = {stem.casefold() for stem in stems}, []
     for stem in stems:
@@ -171,9 +171,9 @@ def _mapped(file: Path) -> Array:
         with np.errstate(over="raise"):
             scores = np.lib.format.open_memmap(file, "r")
     except (ValueError, ArithmeticError, SyntaxError, TokenError) as error:
-        raise PictureError(f"{file} is damaged ({error}). Write it again.") from None
+        raise ImageError(f"{file} is damaged ({error}). Write it again.") from None
     if scores.dtype.kind != "f" or not scores.size:
-        raise PictureError(f"{file} holds no scores. Move it out of the folder.")
+        raise ImageError(f"{file} holds no scores. Move it out of the folder.")
     if scores.size > len(COLOURS) * images.MOST_PIXELS:
         raise images.too_large(file)
     return scores
@@ -182,5 +182,5 @@ def _mapped(file: Path) -> Array:
 def _read_scores(file: Path) -> Array:
     scores = np.array(_mapped(file))
     if not np.isfinite(scores).all():
-        raise PictureError(f"{file} has scores that are NaN or infinite. Correct them.")
+        raise ImageError(f"{file} has scores that are NaN or infinite. Correct them.")
     return scores

@@ -40,11 +40,11 @@ _DAMAGE = (
 )
 
 
-class PictureError(ValueError):
-    """A picture cannot be used. The message names its file."""
+class ImageError(ValueError):
+    """An image cannot be used. The message names its file."""
 
 
-class Picture(NamedTuple):
+class ImageHeader(NamedTuple):
     """What a file's header says of it."""
 
     path: Path
@@ -53,7 +53,7 @@ class Picture(NamedTuple):
     dtype: str
 
 
-def survey(path: Path) -> Picture:
+def read_header(path: Path) -> ImageHeader:
     """Describe a file without decoding it, or refuse one whose values could not be kept."""
     # Pillow warns of sizes that are refused below, and of metadata that is not used.
     with warnings.catch_warnings(action="ignore"), _opened(path) as image:
@@ -62,7 +62,7 @@ def survey(path: Path) -> Picture:
             raise too_large(path)
         # A phone's JPEG may carry a preview or a depth map as further frames.
         if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise PictureError(f"{path} has several frames. Save each as a file of its own.")
+            raise ImageError(f"{path} has several frames. Save each as a file of its own.")
         if mode in _WIDE_GREYS:
             channels, dtype = 1, _WIDE_GREYS[mode]
         elif mode in _CHANNELS:
@@ -70,22 +70,22 @@ def survey(path: Path) -> Picture:
             channels = 2 if image.tile[0].args == "LA;16B" else channels
             channels += channels % 2 and "transparency" in image.info
         else:
-            raise PictureError(f"{path} has {mode} colours. Convert it to RGB.")
+            raise ImageError(f"{path} has {mode} colours. Convert it to RGB.")
         image.verify()  # Decoding a PNG does not test its checksums.
-    return Picture(path, pixels, channels, dtype)
+    return ImageHeader(path, pixels, channels, dtype)
 
 
-def read(picture: Picture) -> Array:
+def read(header: ImageHeader) -> Array:
     """Return the pixels, turned upright by their EXIF tag, of shape (height, width, channels)."""
-    with _opened(picture.path) as image:
-        if picture.dtype != "uint8" and picture.channels > 1:
-            return _read_deep(picture, image)
+    with _opened(header.path) as image:
+        if header.dtype != "uint8" and header.channels > 1:
+            return _read_deep(header, image)
         ImageOps.exif_transpose(image, in_place=True)
-        plain = picture.dtype != "uint8" or image.mode == _MODES[picture.channels]
-        values = np.asarray(image if plain else image.convert(_MODES[picture.channels]))
-    if picture.dtype == "float32" and not np.isfinite(values).all():
-        raise PictureError(f"{picture.path} has pixels that are NaN or infinite. Fill them in.")
-    return np.atleast_3d(values.astype(picture.dtype, copy=False))
+        plain = header.dtype != "uint8" or image.mode == _MODES[header.channels]
+        values = np.asarray(image if plain else image.convert(_MODES[header.channels]))
+    if header.dtype == "float32" and not np.isfinite(values).all():
+        raise ImageError(f"{header.path} has pixels that are NaN or infinite. Fill them in.")
+    return np.atleast_3d(values.astype(header.dtype, copy=False))
 
 
 def write(path: Path, values: Array) -> None:
@@ -130,9 +130,9 @@ def viewable(values: Array) -> Array:
     return np.clip(128 + shown * (128 / reach), 0, 255).astype(np.uint8)
 
 
-def too_large(path: Path) -> PictureError:
-    """Describe a picture past the limit."""
-    return PictureError(f"{path} has over {MOST_PIXELS:,} pixels. Shrink it, or cut it up.")
+def too_large(path: Path) -> ImageError:
+    """Describe an image past the limit."""
+    return ImageError(f"{path} has over {MOST_PIXELS:,} pixels. Shrink it, or cut it up.")
 
 
 @contextmanager
@@ -141,14 +141,14 @@ def _opened(path: Path) -> Iterator[Any]:
         try:
             with Image.open(file, formats=_FORMATS) as image:
                 yield image
-        except PictureError:
+        except ImageError:
             raise
         except Image.DecompressionBombError:
             raise too_large(path) from None
         except _DAMAGE as error:
             detail = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
-            raise PictureError(
-                f"{path} is damaged, or is not a PNG, JPEG or TIFF picture that Pillow reads"
+            raise ImageError(
+                f"{path} is damaged, or is not a PNG, JPEG or TIFF image that Pillow reads"
                 f"{detail}. Save it again, or move it out of the folder."
             ) from None
 
@@ -160,17 +160,17 @@ def _is_deep(image: Any) -> bool:
     return image.format == "PNG" and ";16" in image.tile[0].args
 
 
-def _read_deep(picture: Picture, image: Any) -> Array:
+def _read_deep(header: ImageHeader, image: Any) -> Array:
     import imagecodecs
 
     is_png = image.format == "PNG"
-    data = picture.path.read_bytes()
+    data = header.path.read_bytes()
     values = imagecodecs.png_decode(data) if is_png else imagecodecs.tiff_decode(data)
-    if values.dtype != picture.dtype:
+    if values.dtype != header.dtype:
         raise ValueError("its depth is not what its header says")
     by_plane = not is_png and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2
     orientation, planes = image.getexif().get(ExifTags.Base.Orientation, 1), []
-    for channel in (values if by_plane else np.moveaxis(values, 2, 0))[: picture.channels]:
+    for channel in (values if by_plane else np.moveaxis(values, 2, 0))[: header.channels]:
         plane = Image.fromarray(np.ascontiguousarray(channel))
         plane.getexif()[ExifTags.Base.Orientation] = orientation
         planes.append(np.asarray(ImageOps.exif_transpose(plane)))

@@ -1,4 +1,4 @@
-"""Pictures of a fit, drawn with Matplotlib. Each function takes `ax=`, and returns the axes."""
+"""Plots of a fit, drawn with Matplotlib. Each function takes `ax=`, and returns the axes."""
 
 from sphering.plot.features import correlation_circle, loadings
 from sphering.plot.heat_maps import correlation, covariance

@@ -1,4 +1,4 @@
-"""Pictures of pictures: the way there and back, components, filters, and what k components keep."""
+"""Plots of images: scores and reconstructions, components, filters, and what k components keep."""
 
 import math
 from collections.abc import Sequence
@@ -8,64 +8,64 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from sphering.core.precision import Array
-from sphering.diagnostics import pictures as seen
-from sphering.diagnostics.pictures import Trip
+from sphering.diagnostics import images as arrays
+from sphering.diagnostics.images import RoundTrip
 from sphering.diagnostics.projection import component_name, model_of
 from sphering.files.images import viewable
 from sphering.plot import style
 
 WIDE = 9.0
-_GAP = 0.06  # Between cells, each of which is one unit wide.
+_MARGIN = 0.06  # Between panels, each of which is one unit wide.
 _LINE = 0.2  # Inches for a line of small text.
 
 # More pixels than this on a side would not be seen, so evenly spaced ones stand for them.
 _MOST_PIXELS = 512
 
-# A cell's pixels, and the words above it.
-Cell = tuple[Array, str]
+# A panel's pixels, and the words above it.
+Panel = tuple[Array, str]
 
 
 def pictures(est: Any, X: Any, count: int = 4, *, ax: Axes | None = None) -> Axes:
-    """Draw the first `count` pictures of X, above their scores and what comes back from those.
+    """Draw the first `count` images of X, above their scores and their reconstructions.
 
-    X is a stack, `Batches`, or a list of pictures. Scores are shown with zero as middle grey.
+    X is a stack, `Batches`, or a list of images. Scores are shown with zero as middle grey.
     """
-    return trip_grid(seen.trips(seen.any_model(est), X, _checked(count))).draw(ax)
+    return trip_grid(arrays.round_trips(arrays.any_model(est), X, _checked(count))).draw(ax)
 
 
 def components(est: Any, count: int = 16, *, ax: Axes | None = None) -> Axes:
-    """Draw the leading components of the pictures, or of shared tiles or patches, as pictures."""
-    return component_grid(seen.any_model(est), _checked(count)).draw(ax)
+    """Draw the leading components of the images, or of shared tiles or patches, as images."""
+    return component_grid(arrays.any_model(est), _checked(count)).draw(ax)
 
 
 def filters(est: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the weights that make each colour of the middle output pixel, by their square roots."""
-    return filter_grid(seen.any_model(est)).draw(ax)
+    return filter_grid(arrays.any_model(est)).draw(ax)
 
 
 def reconstructions(
     est: Any, picture: Any, counts: Sequence[int] | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Draw one picture as its first k components keep it, for each k in `counts`, and whole."""
+    """Draw one image as its first k components keep it, for each k in `counts`, and whole."""
     return reconstruction_grid(model_of(est), picture, counts).draw(ax)
 
 
-class Grid:
-    """Rows of 8-bit pictures in one pair of axes, and a name for each row if it has one."""
+class ImageGrid:
+    """Rows of 8-bit images in one pair of axes, and a name for each row if it has one."""
 
-    def __init__(self, rows: Sequence[Sequence[Cell]], names: Sequence[str] = ()) -> None:
+    def __init__(self, rows: Sequence[Sequence[Panel]], names: Sequence[str] = ()) -> None:
         self.rows, self.names = rows, names
         self.columns = max(map(len, rows))
         shapes = [values.shape for row in rows for values, _ in row]
         self.height = min(1.5, max(shape[0] / shape[1] for shape in shapes))
         inches = min(WIDE / self.columns, 1.7)
         self.heading = _LINE / inches * any(words for row in rows for _, words in row)
-        self.pitch = self.height + self.heading + _GAP
-        width = self.columns * inches * (1 + _GAP) + _LINE * bool(names)
+        self.pitch = self.height + self.heading + _MARGIN
+        width = self.columns * inches * (1 + _MARGIN) + _LINE * bool(names)
         self.size = min(width, WIDE), len(rows) * self.pitch * inches * min(1, WIDE / width) + 0.1
 
     def draw(self, ax: Axes | None) -> Axes:
-        """Centre each picture in its cell, with its pixels square."""
+        """Centre each image in its panel, with its pixels square."""
         ax = style.axes(ax, self.size)
         for i, row in enumerate(self.rows):
             middle = i * self.pitch + self.heading + self.height / 2
@@ -73,65 +73,70 @@ class Grid:
                 step = math.ceil(max(values.shape[:2]) / _MOST_PIXELS)
                 shown = np.broadcast_to(values, (*values.shape[:2], 3))[::step, ::step]
                 unit = min(1 / values.shape[1], self.height / len(values)) / 2
-                x, wide, high = j * (1 + _GAP) + 0.5, unit * values.shape[1], unit * len(values)
+                x, wide, high = j * (1 + _MARGIN) + 0.5, unit * values.shape[1], unit * len(values)
                 extent = x - wide, x + wide, middle + high, middle - high
                 ax.imshow(shown, extent=extent, interpolation="nearest")
                 if words:
                     look: dict[str, Any] = {"fontsize": style.SMALL, "color": style.INK}
-                    ax.text(x, middle - high - _GAP / 3, words, ha="center", va="bottom", **look)
+                    ax.text(x, middle - high - _MARGIN / 3, words, ha="center", va="bottom", **look)
         middles = self.heading + self.height / 2 + self.pitch * np.arange(len(self.names))
         ax.set_yticks(middles, self.names, rotation=90, va="center")
-        right, bottom = self.columns * (1 + _GAP) - _GAP, len(self.rows) * self.pitch - _GAP
+        right, bottom = (
+            self.columns * (1 + _MARGIN) - _MARGIN,
+            len(self.rows) * self.pitch - _MARGIN,
+        )
         ax.set(xticks=[], xlim=(0, right), ylim=(bottom, 0), aspect="equal")
         ax.tick_params(length=0)
         ax.spines[:].set_visible(False)
         return ax
 
 
-def trip_grid(trips: Sequence[Trip]) -> Grid:
-    """Lay out originals, scores and restored pictures."""
+def trip_grid(trips: Sequence[RoundTrip]) -> ImageGrid:
+    """Lay out originals, scores and restored images."""
     rows = {
         "Original": [_like(trip.original, trip.original) for trip in trips],
         "Whitened": [viewable(trip.whitened) for trip in trips if trip.whitened is not None],
         "Restored": [_like(trip.restored, trip.original) for trip in trips],
     }
     names = [name for name, row in rows.items() if row]
-    return Grid([[(values, "") for values in rows[name]] for name in names], names)
+    return ImageGrid([[(values, "") for values in rows[name]] for name in names], names)
 
 
-def component_grid(model: Any, count: int) -> Grid:
+def component_grid(model: Any, count: int) -> ImageGrid:
     """Lay out components, eight to a row, each with its share of the variance."""
-    axes, shares = seen.components(model, count)
+    axes, shares = arrays.components(model, count)
     if not axes:
         raise ValueError("The fit has no components to draw. Fit with a larger n_components.")
-    cells = [
+    panels = [
         (_signed(axis), f"{component_name(k)} · {share:.1%}")
         for k, (axis, share) in enumerate(zip(axes, shares, strict=True))
     ]
-    return Grid([cells[start : start + 8] for start in range(0, len(cells), 8)])
+    return ImageGrid([panels[start : start + 8] for start in range(0, len(panels), 8)])
 
 
-def filter_grid(model: Any) -> Grid:
+def filter_grid(model: Any) -> ImageGrid:
     """Lay out the filters of the first output channels."""
-    found = seen.filters(model)[:8]
+    found = arrays.filters(model)[:8]
     names = ["red", "green", "blue"] if len(found) in (3, 4) else []
     names = names or [f"channel {c}" for c in range(len(found))]
     # The middle weight dwarfs the others, so they are shown by their square roots.
     roots = (np.sign(weights) * np.sqrt(np.abs(weights)) for weights in found)
-    return Grid([[(_signed(each), f"To {name}") for each, name in zip(roots, names, strict=False)]])
+    return ImageGrid(
+        [[(_signed(each), f"To {name}") for each, name in zip(roots, names, strict=False)]]
+    )
 
 
-def reconstruction_grid(model: Any, picture: Any, counts: Sequence[int] | None) -> Grid:
-    """Lay out one picture at growing k."""
+def reconstruction_grid(model: Any, image: Any, counts: Sequence[int] | None) -> ImageGrid:
+    """Lay out one image at growing k."""
     kept = len(model.spectrum.variances)
     if counts is None:
         counts = sorted({round(k) for k in np.geomspace(1, model.spectrum.rank or 1, 6)} - {0})
         counts = [k for k in counts if k <= kept]
     if not all(isinstance(k, int | np.integer) and 0 <= k <= kept for k in counts):
         raise ValueError(f"counts={list(counts)} is not allowed. Pass numbers from 0 to {kept}.")
-    original, found = seen.reconstructions(model, picture, counts)
-    cells = [(_like(each, original), f"k = {k:,}") for k, each in zip(counts, found, strict=True)]
-    return Grid([[*cells, (_like(original, original), "Original")]])
+    original, found = arrays.reconstructions(model, image, counts)
+    panels = [(_like(each, original), f"k = {k:,}") for k, each in zip(counts, found, strict=True)]
+    return ImageGrid([[*panels, (_like(original, original), "Original")]])
 
 
 def _colours(values: Array) -> Array:
@@ -140,7 +145,7 @@ def _colours(values: Array) -> Array:
 
 
 def _like(values: Array, original: Array) -> Array:
-    """Show 8-bit pictures as they are, and others by the range of the original."""
+    """Show 8-bit images as they are, and others by the range of the original."""
     colours = _colours(original)
     low, high = (
         (0, 255) if original.dtype == np.uint8 else (float(colours.min()), float(colours.max()))

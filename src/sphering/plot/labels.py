@@ -12,9 +12,9 @@ from sphering.core.precision import Array
 from sphering.plot import style, text
 
 # The places tried for a name, the best first: a distance in points, and a turn from its direction.
-_GAPS = np.repeat([3, 11, 20, 32, 46], 12)
+_DISTANCES = np.repeat([3, 11, 20, 32, 46], 12)
 _TURNS = np.radians(np.tile([0, 30, -30, 60, -60, 90, -90, 120, -120, 150, -150, 180], 5))
-_COSTS = _GAPS + 5 * np.abs(_TURNS)
+_COSTS = _DISTANCES + 5 * np.abs(_TURNS)
 
 # Covering a square point of another name is as bad as standing this many points further off.
 _OVERLAP_COST = 4
@@ -37,14 +37,14 @@ class _Spacer(Artist):
         for name, anchor, angle in zip(self.names, anchors, self.angles, strict=True):
             half = np.array(Text.get_window_extent(name, renderer).size) / point / 2 + [1.5, 0.5]
             ways = np.column_stack([np.cos(angle + _TURNS), np.sin(angle + _TURNS)])
-            # The box touches the point that lies a gap away, by its side or by its corner.
-            offsets = ways * _GAPS[:, None] + np.clip(1.6 * ways, -1, 1) * half
+            # The box touches the point that lies that far away, by its side or by its corner.
+            offsets = ways * _DISTANCES[:, None] + np.clip(1.6 * ways, -1, 1) * half
             boxes = np.stack([anchor + offsets - half, anchor + offsets + half], axis=1)
             outside = 4 * half.prod() - _overlaps(boxes, frame[None])
             best = np.argmin(_COSTS + _OVERLAP_COST * (_overlaps(boxes, taken) + outside))
             name.xyann = tuple(offsets[best])
             assert name.arrow_patch is not None
-            name.arrow_patch.set_visible(bool(_GAPS[best] > _GAPS[0]))
+            name.arrow_patch.set_visible(bool(_DISTANCES[best] > _DISTANCES[0]))
             taken = np.concatenate([taken, boxes[best, None]])
 
 

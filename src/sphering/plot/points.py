@@ -20,7 +20,7 @@ from sphering.plot import style, text
 MOST_POINTS = 6000
 _GRID = 96
 
-# Past this many, points go into a vector file as one picture.
+# Past this many, points go into a vector file as one raster image.
 _VECTOR_POINTS = 1000
 
 
@@ -47,7 +47,7 @@ def thinned(ax: Axes, points: Array, needed: Array | None = None) -> Shown:
     """Choose the `needed` rows, a fixed random sample, and one from each cell that those miss."""
     rows = np.flatnonzero(np.isfinite(points).all(axis=1))
     if not len(rows):
-        raise ValueError("X has no whole row to draw. Pass some.")
+        raise ValueError("X has no complete row to draw. Pass some.")
     if len(rows) <= MOST_POINTS:
         return Shown(rows, np.zeros(len(rows), bool))
     cells = np.zeros(len(rows), np.intp)

@@ -9,8 +9,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from sphering.core.precision import Array
-from sphering.diagnostics import outliers as odd
 from sphering.diagnostics.meaning import coordinates
+from sphering.diagnostics.outliers import Outliers
+from sphering.diagnostics.outliers import outliers as find_outliers
 from sphering.diagnostics.projection import model_of
 from sphering.model import Model
 from sphering.plot import style, text
@@ -18,10 +19,10 @@ from sphering.plot.features import axis_name, checked, checked_plane, draw_arrow
 from sphering.plot.labels import name_points
 from sphering.plot.points import draw_points, per_row, thinned
 
-# Equal axes show true distances, but squash the cloud flat past this ratio of spreads.
+# Equal axes show true distances, but squash the cloud flat past this ratio of standard deviations.
 _FLATTEST = 6
 
-# So many of the oddest rows are named, and names keep off so many.
+# How many of the most extreme outliers are named, and how many the names must not cover.
 _NAMED_ROWS, _CLEAR_ROWS = 6, 100
 
 # Past this multiple of its limit, a row would squeeze the others into a corner.
@@ -85,7 +86,7 @@ def biplot(
 ) -> Axes:
     """Draw the rows as `scores` does, under an arrow for each feature.
 
-    An arrow is the feature's loadings times the components' spreads. All are stretched alike.
+    An arrow is the feature's loadings times the components' standard deviations, on one scale.
     """
     model = model_of(est)
     plane, spectrum = checked_plane(model, components), model.spectrum
@@ -123,7 +124,7 @@ def outliers(
     row_names : array-like of shape (n,), optional
         By default, the index of a pandas frame, or numbers counted from 0.
     """
-    found = odd.outliers(est, X, alpha, fitted=fitted, sample_weight=sample_weight)
+    found = find_outliers(est, X, alpha, fitted=fitted, sample_weight=sample_weight)
     ax = style.axes(ax)
     draw_outliers(ax, found, names_of_rows(X, row_names, len(found.q), model_of(est)))
     return ax
@@ -136,7 +137,7 @@ def names_of_rows(X: Any, row_names: Any, count: int, model: Model) -> Array:
     return np.arange(count) if row_names is None else per_row(row_names, count, "row_names")
 
 
-def draw_outliers(ax: Axes, found: odd.Outliers, names: Array) -> Drawn:
+def draw_outliers(ax: Axes, found: Outliers, names: Array) -> Drawn:
     """Draw the plot of T² and Q, and say what is in it."""
     t2 = ("Hotelling's T²", found.t2, found.t2_limit)
     sides = [t2, ("Residual Q", found.q, found.q_limit)]

@@ -107,9 +107,9 @@ def cross(ax: Axes) -> None:
     ax.axvline(0, color=FAINT, linewidth=0.8, zorder=0)
 
 
-def equal_axes(ax: Axes, spreads: Any, flattest: float) -> bool:
-    """Show true distances, unless two `spreads` over `flattest` times apart would make a line."""
-    if is_equal := bool(max(spreads) <= flattest * min(spreads)):
+def equal_axes(ax: Axes, stds: Any, flattest: float) -> bool:
+    """Show true distances, unless the two standard deviations are over `flattest` times apart."""
+    if is_equal := bool(max(stds) <= flattest * min(stds)):
         ax.set_aspect("equal", adjustable="datalim")
     return is_equal
 

@@ -17,7 +17,7 @@ from sphering.plot.points import draw_points
 
 KINDS = ("cloud", "covariance", "correlation")
 
-# On equal axes, a cloud whose spreads are further apart than this is thinner than its markers.
+# On equal axes, a cloud is thinner than its markers past this ratio of standard deviations.
 _FLATTEST = 50
 
 
@@ -73,17 +73,17 @@ def draw_cloud(ax: Axes, side: Side, columns: Sequence[int], color_by: Any) -> A
         )
     points = side.values(np.array(columns))
     draw_points(ax, points, color_by)
-    whole = points[np.isfinite(points).all(axis=1)]
-    centre, spreads = whole.mean(axis=0), whole.std(axis=0, ddof=min(1, len(whole) - 1))
-    standard = (whole - centre) / np.where(spreads > 0, spreads, 1)
-    r = np.clip(standard[:, 0] @ standard[:, 1] / max(1, len(whole) - 1), -1, 1)
+    complete = points[np.isfinite(points).all(axis=1)]
+    centre, stds = complete.mean(axis=0), complete.std(axis=0, ddof=min(1, len(complete) - 1))
+    standard = (complete - centre) / np.where(stds > 0, stds, 1)
+    r = np.clip(standard[:, 0] @ standard[:, 1] / max(1, len(complete) - 1), -1, 1)
     # Standardised, the ellipse lies along a diagonal, however far apart the units are.
-    shape = Affine2D().scale(*np.sqrt([1 + r, 1 - r])).rotate_deg(45).scale(*spreads)
+    shape = Affine2D().scale(*np.sqrt([1 + r, 1 - r])).rotate_deg(45).scale(*stds)
     look: dict[str, Any] = {"color": style.INK, "linewidth": 1, "fill": False, "zorder": 3}
     look["transform"] = shape.translate(*centre) + ax.transData
     for radius, dashes in ((1, "-"), (2, "--")):
         ax.add_patch(Circle((0, 0), radius, linestyle=dashes, **look))
-    if not style.equal_axes(ax, spreads, _FLATTEST):
+    if not style.equal_axes(ax, stds, _FLATTEST):
         style.note(ax, "axes not to one scale")
     names = text.shortened(side.names)
     style.label(ax, *(names[j] for j in columns))

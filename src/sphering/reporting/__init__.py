@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from sphering.diagnostics.pictures import any_model, has_pictures
+from sphering.diagnostics.images import any_model, has_images
 from sphering.files.atomic import replacing
 from sphering.model.local import LocalModel
-from sphering.reporting import pictures, sections
+from sphering.reporting import images, sections
 from sphering.reporting.page import render
 from sphering.reporting.study import Study
 
@@ -16,7 +16,7 @@ SECTIONS = (
     sections.rows,
     sections.features,
     sections.losses,
-    sections.odd_rows,
+    sections.outliers,
     sections.whitening,
 )
 
@@ -34,7 +34,7 @@ def report(
 
     Parameters
     ----------
-    est : PCA or Whitener; for pictures, BlockWhitener or ConvWhitener too
+    est : PCA or Whitener; for images, BlockWhitener or ConvWhitener too
         Fitted, usually on X.
     X : array-like of shape (n, d), or any other rows that can be read again
     color_by : array-like of shape (n,), optional
@@ -46,11 +46,11 @@ def report(
     # Opened first, so that a path that cannot be written is refused before the work.
     with replacing(path) as temporary:
         model, made = any_model(est), []
-        if isinstance(model, LocalModel) and has_pictures(model):
-            kind, settings = pictures.facts(model)
+        if isinstance(model, LocalModel) and has_images(model):
+            kind, settings = images.facts(model)
             facts = [kind, *settings]
         else:
             study = Study(est, X, color_by, row_names)
             kind, facts, made = study.kind, study.facts, [make(study) for make in SECTIONS]
-        found = [each for each in (pictures.section(model, X), *made) if each is not None]
+        found = [each for each in (images.section(model, X), *made) if each is not None]
         temporary.write_text(render(title or kind, facts, found), "utf-8")

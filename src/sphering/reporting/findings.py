@@ -83,7 +83,7 @@ def meaning(study: Study, correlations: Array) -> list[str]:
 
 
 def loss(study: Study, errors: Array, lost: Array) -> list[str]:
-    """Give the typical error, and the feature that comes back worst."""
+    """Give the typical error, and the feature that is reconstructed worst."""
     worst = int(lost.argmax())
     # An error in mixed units would mean nothing.
     if study.model.spectrum.units.standardised:
@@ -91,17 +91,17 @@ def loss(study: Study, errors: Array, lost: Array) -> list[str]:
     else:
         typical = f"{figure(errors.mean() ** 0.5, 2)} in the data's units"
     return [
-        f"On the way back, a cell is off by {typical} (root mean square).",
+        f"A reconstructed value is off by {typical} (root mean square).",
         f"“{study.names[worst]}” loses most: {percentage(lost[worst])} of its variance.",
     ]
 
 
-def odd_rows(study: Study, causes: list[str]) -> list[str]:
-    """Compare the number of flagged rows with chance, and name the oddest."""
-    odd, worst = study.odd, study.odd.worst
-    limit = f"a {odd.alpha:.0%} limit"
+def outliers(study: Study, causes: list[str]) -> list[str]:
+    """Compare the number of flagged rows with chance, and name the most extreme."""
+    found, worst = study.outliers, study.outliers.worst
+    limit = f"a {found.alpha:.0%} limit"
     unknown = []
-    if np.isinf(odd.q_limit):
+    if np.isinf(found.q_limit):
         why = "too few rows were fitted"
         if study.model.all_variances is None:
             why = "the solver sought only the kept components, so it takes the fitted rows and "
@@ -109,26 +109,26 @@ def odd_rows(study: Study, causes: list[str]) -> list[str]:
         unknown = [f"Only T² is judged. Q's limit is unknown: {why}."]
     if not len(worst):
         return [*unknown, f"No row lies past {limit}."]
-    judged = bool(study.judged) + (odd.has_residual and not unknown)
-    chance = study.n_whole * (1 - (1 - odd.alpha) ** judged)
-    about = "up to about" if odd.were_fitted else "about"
+    judged = bool(study.judged) + (found.has_residual and not unknown)
+    chance = study.n_complete * (1 - (1 - found.alpha) ** judged)
+    about = "up to about" if found.were_fitted else "about"
     return [
         *unknown,
-        f"{len(worst):,} of {study.n_whole:,} rows {'lies' if len(worst) == 1 else 'lie'} past "
+        f"{len(worst):,} of {study.n_complete:,} rows {'lies' if len(worst) == 1 else 'lie'} past "
         f"{limit}, where Gaussian data would have {about} {chance:,.{int(chance < 1)}f}.",
-        f"The oddest is {study.row(worst[0])}, and “{causes[0]}” has the largest part in that.",
+        f"The most extreme is {study.row(worst[0])}, and “{causes[0]}” contributes most to that.",
     ]
 
 
-def whiteness(study: Study, gap: float) -> list[str]:
+def whiteness(study: Study, error: float) -> list[str]:
     """Say how white the scores are, and why if they are not."""
     settings, rank = study.model.settings, study.model.spectrum.rank
     where = "every direction"
     if rank < study.model.map.n_outputs:
         where = f"the {counted(rank, 'direction')} in which the rows vary"
-    if gap <= _WHITE:
-        return [f"The scores are white: their variance is 1, to within {gap:.0e}, in {where}."]
-    found = [f"The scores are not white: a variance is up to {figure(gap, 2)} away from 1."]
+    if error <= _WHITE:
+        return [f"The scores are white: their variance is 1, to within {error:.0e}, in {where}."]
+    found = [f"The scores are not white: a variance is up to {figure(error, 2)} away from 1."]
     if settings.epsilon or settings.relative_epsilon or settings.shrinkage or settings.power != 1:
         return [*found, "The settings ask for that, to keep weak directions from being amplified."]
     if not settings.center:

@@ -1,14 +1,14 @@
-// Name the row nearest to the pointer. Places are in steps from the picture's lower left corner.
+// Name the row nearest to the pointer. Places are in steps from the chart's lower left corner.
 const REACH = 24; // Pixels: about a fingertip.
 
-for (const picture of document.querySelectorAll("[data-steps]")) {
-  const targets = JSON.parse(picture.querySelector("script").textContent);
-  const steps = Number(picture.dataset.steps);
-  const ring = picture.querySelector(".ring");
-  const tip = picture.querySelector(".tip");
+for (const chart of document.querySelectorAll("[data-steps]")) {
+  const targets = JSON.parse(chart.querySelector("script").textContent);
+  const steps = Number(chart.dataset.steps);
+  const ring = chart.querySelector(".ring");
+  const tip = chart.querySelector(".tip");
 
   const point = (event) => {
-    const box = picture.getBoundingClientRect();
+    const box = chart.getBoundingClientRect();
     let nearest = null;
     let least = REACH;
     for (const [across, up, name] of targets) {
@@ -27,9 +27,9 @@ for (const picture of document.querySelectorAll("[data-steps]")) {
     tip.style.top = `${nearest.y - tip.offsetHeight - 12}px`;
   };
 
-  picture.addEventListener("pointermove", point);
-  picture.addEventListener("pointerdown", point);
-  picture.addEventListener("pointerleave", (event) => {
+  chart.addEventListener("pointermove", point);
+  chart.addEventListener("pointerdown", point);
+  chart.addEventListener("pointerleave", (event) => {
     // A finger leaves as soon as it lifts, which is when the name can first be read.
     if (event.pointerType === "mouse") ring.hidden = tip.hidden = true;
   });

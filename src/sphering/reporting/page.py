@@ -1,4 +1,4 @@
-"""The parts of a page, and their way into HTML."""
+"""The parts of a page, and how they are rendered as HTML."""
 
 import base64
 import hashlib
@@ -35,8 +35,8 @@ _POINTER_STEPS = 10_000
 _drawing = threading.Lock()
 
 
-class Picture(NamedTuple):
-    """An SVG as a data address, and the `[x, y, name]` of each row that a pointer can find."""
+class Chart(NamedTuple):
+    """An SVG as a data URL, and the `[x, y, name]` of each row that a pointer can find."""
 
     address: str
     caption: str
@@ -44,7 +44,7 @@ class Picture(NamedTuple):
     targets: list[Any]
 
 
-class Cell(NamedTuple):
+class HtmlCell(NamedTuple):
     """A table's cell, with a `tint` from −1 to 1 behind it, or a `bar` from 0 to 1."""
 
     text: str
@@ -52,30 +52,30 @@ class Cell(NamedTuple):
     bar: float | None = None
 
 
-class Table(NamedTuple):
+class HtmlTable(NamedTuple):
     """Rows of cells. The first of each names its row, and the last `words` are not figures."""
 
     caption: str
     headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[HtmlCell]]
     words: int = 0
 
 
 class Section(NamedTuple):
-    """Pictures and tables, and the sentences that they add to the top of the page."""
+    """Charts and tables, and the sentences that they add to the top of the page."""
 
     title: str
     findings: Sequence[str]
-    parts: Sequence[Picture | Table]
+    parts: Sequence[Chart | HtmlTable]
     warnings: Sequence[str] = ()
 
 
-def picture(
+def chart(
     draw: Callable[[Axes], Any],
     caption: str,
     size: tuple[float, float] = style.SIZE,
     name_row: Callable[[int], str] | None = None,
-) -> Picture:
+) -> Chart:
     """Call `draw` on new axes. If it returns what was `Drawn`, `name_row` names those rows."""
     svg = io.BytesIO()
     with _drawing, styles.context(["default", _SETTINGS]), warnings.catch_warnings():
@@ -91,7 +91,7 @@ def picture(
         places = np.rint(shares * _POINTER_STEPS).astype(int).tolist()
         targets = [[*place, name_row(row)] for place, row in zip(places, drawn.rows, strict=True)]
     address = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-    return Picture(address, caption, (round(100 * size[0]), round(100 * size[1])), targets)
+    return Chart(address, caption, (round(100 * size[0]), round(100 * size[1])), targets)
 
 
 def render(title: str, facts: Sequence[str], sections: Sequence[Section]) -> str:

@@ -1,4 +1,4 @@
-"""The sections of a report: each has its sentences, its pictures and its tables."""
+"""The sections of a report: each has its sentences, its charts and its tables."""
 
 from functools import partial
 
@@ -8,8 +8,8 @@ from sphering import plot
 from sphering.core.precision import Array
 from sphering.diagnostics import meaning
 from sphering.diagnostics.before_after import Side, before_after, score_whiteness
+from sphering.diagnostics.images import has_images
 from sphering.diagnostics.loss import loss
-from sphering.diagnostics.pictures import has_pictures
 from sphering.diagnostics.projection import component_name
 from sphering.diagnostics.summary import HEADINGS, figure, summary
 from sphering.plot.heat_maps import HeatMap
@@ -18,7 +18,7 @@ from sphering.plot.style import TALL
 from sphering.plot.variance import draw_scree
 from sphering.plot.whitening import draw_cloud
 from sphering.reporting import findings
-from sphering.reporting.page import Cell, Picture, Section, Table, picture
+from sphering.reporting.page import Chart, HtmlCell, HtmlTable, Section, chart
 from sphering.reporting.study import Study, counted
 
 _COMPONENTS, _FEATURES, _ROWS = 10, 20, 10
@@ -35,14 +35,15 @@ def variance(study: Study) -> Section:
     """How many components matter."""
     lines = summary(study.model).lines(_COMPONENTS)
     cells = [
-        [*map(Cell, texts[:3]), Cell(texts[3], bar=share), Cell(texts[4])] for texts, share in lines
+        [*map(HtmlCell, texts[:3]), HtmlCell(texts[3], bar=share), HtmlCell(texts[4])]
+        for texts, share in lines
     ]
     caption = "Each component's share of the variance."
     caption += " A rule would keep those left of its line." * bool(study.rules)
     scale = "the standardised" if study.model.spectrum.units.standardised else "the original"
-    parts: list[Picture | Table] = [
-        picture(lambda ax: draw_scree(ax, study.model, study.rules), caption, TALL),
-        Table(f"The components that were kept, on {scale} scale.", HEADINGS, cells),
+    parts: list[Chart | HtmlTable] = [
+        chart(lambda ax: draw_scree(ax, study.model, study.rules), caption, TALL),
+        HtmlTable(f"The components that were kept, on {scale} scale.", HEADINGS, cells),
     ]
     return Section("Components", findings.variance(study), parts, findings.units(study))
 
@@ -54,45 +55,46 @@ def rows(study: Study) -> Section | None:
         return None
     two = len(model.spectrum.variances) > 1
     caption = f"The rows on the first {'two components' if two else 'component'}."
-    parts = [picture(lambda ax: draw_scores(ax, model, source, labels), caption, TALL, study.row)]
+    parts = [chart(lambda ax: draw_scores(ax, model, source, labels), caption, TALL, study.row)]
     if two:
         caption = "The same rows, with the direction in which each feature grows."
-        parts += [picture(lambda ax: plot.biplot(model, source, labels, ax=ax), caption, TALL)]
+        parts += [chart(lambda ax: plot.biplot(model, source, labels, ax=ax), caption, TALL)]
     return Section("Scores", [], parts)
 
 
 def features(study: Study) -> Section | None:
-    """What the components mean. Those of pictures are shown as pictures instead."""
+    """What the components mean. Those of images are shown as images instead."""
     model = study.model
-    if not model.spectrum.rank or has_pictures(model):
+    if not model.spectrum.rank or has_images(model):
         return None
     found = meaning.correlations(model)[:, : min(_CORRELATED_COMPONENTS, model.spectrum.rank)]
-    parts: list[Picture | Table] = []
+    parts: list[Chart | HtmlTable] = []
     if len(model.spectrum.variances) > 1:
         caption = "Correlations with the first two components, which hold all of a feature whose "
         caption += "arrow reaches the circle."
-        parts += [picture(lambda ax: plot.correlation_circle(model, ax=ax), caption, TALL)]
+        parts += [chart(lambda ax: plot.correlation_circle(model, ax=ax), caption, TALL)]
     caption = "The weight of each feature in the leading components."
-    parts += [picture(lambda ax: plot.loadings(model, ax=ax), caption, TALL)]
+    parts += [chart(lambda ax: plot.loadings(model, ax=ax), caption, TALL)]
 
     most = _FEATURES if len(found) <= _FEATURES else _FEATURES // 2
     shown = sorted(meaning.telling_features(found, most))
     cells = [
-        [Cell(study.names[j]), *(Cell(findings.signed(r), tint=r) for r in found[j])] for j in shown
+        [HtmlCell(study.names[j]), *(HtmlCell(findings.signed(r), tint=r) for r in found[j])]
+        for j in shown
     ]
     caption = "The correlation of each feature with each component."
     caption += _some(len(shown), len(study.names), "that differ most")
     headings = ["Feature", *map(component_name, range(found.shape[1]))]
-    parts += [Table(caption, headings, cells)]
+    parts += [HtmlTable(caption, headings, cells)]
     if len(study.names) > 1:
         heat_map = HeatMap(before_after(model, study.source)[0], _HEAT_MAP_COLUMNS)
         caption = "The features' correlations with one another."
-        parts += [picture(partial(heat_map.draw, kind="correlation"), caption, TALL)]
+        parts += [chart(partial(heat_map.draw, kind="correlation"), caption, TALL)]
     return Section("Meaning", findings.meaning(study, found), parts)
 
 
 def losses(study: Study) -> Section | None:
-    """What the way back loses."""
+    """What the reconstruction loses."""
     model = study.model
     if not model.spectrum.residual or (
         model.map.keeps_shape and model.settings.n_components is None
@@ -103,78 +105,78 @@ def losses(study: Study) -> Section | None:
     shown = np.argsort(-lost, kind="stable")[:_COMPONENTS]
     cells = [
         [
-            Cell(study.names[j]),
-            Cell(figure(units.spread[j] * units.live[j], 3)),
-            Cell(figure(errors[j] ** 0.5, 3)),
-            Cell(f"{lost[j]:.1%}", bar=min(1, lost[j])),
+            HtmlCell(study.names[j]),
+            HtmlCell(figure(units.spread[j] * units.live[j], 3)),
+            HtmlCell(figure(errors[j] ** 0.5, 3)),
+            HtmlCell(f"{lost[j]:.1%}", bar=min(1, lost[j])),
         ]
         for j in shown
     ]
     caption = "Each feature's root mean square error, and the share of its variance that is lost."
     caption += _some(len(shown), len(study.names), "that lose most")
-    parts: list[Picture | Table] = [
-        picture(
-            lambda ax: plot.loss(model, ax=ax), "The fitted rows' loss, in the original units."
-        ),
-        Table(caption, ["Feature", "Std dev", "Error", "Lost"], cells),
+    parts: list[Chart | HtmlTable] = [
+        chart(lambda ax: plot.loss(model, ax=ax), "The fitted rows' loss, in the original units."),
+        HtmlTable(caption, ["Feature", "Std dev", "Error", "Lost"], cells),
     ]
     return Section("Loss", findings.loss(study, errors, lost), parts)
 
 
-def odd_rows(study: Study) -> Section | None:
-    """Which rows do not fit in."""
-    odd, worst = study.odd, study.odd.worst
-    if not (study.judged or odd.has_residual):
+def outliers(study: Study) -> Section | None:
+    """Which rows are outliers."""
+    found, worst = study.outliers, study.outliers.worst
+    if not (study.judged or found.has_residual):
         return None
     caption = f"T² is a row's distance from the centre along {counted(study.judged, 'component')}"
-    caption += ", and Q its distance from them." if odd.has_residual else "."
-    draw = partial(draw_outliers, found=odd, names=study.row_names)
-    parts: list[Picture | Table] = [picture(draw, caption, TALL, study.row)]
+    caption += ", and Q its distance from them." if found.has_residual else "."
+    draw = partial(draw_outliers, found=found, names=study.row_names)
+    parts: list[Chart | HtmlTable] = [chart(draw, caption, TALL, study.row)]
     shown, causes = worst[:_ROWS], []
     if len(shown):
-        further = odd.excess[shown].argmax(axis=1)
-        causes = [study.names[j] for j in odd.main_features[shown, further]]
-        parts += [_odd_table(study, shown, causes, odd.has_residual or bool(further.any()))]
-    return Section("Odd rows", findings.odd_rows(study, causes), parts)
+        further = found.excess[shown].argmax(axis=1)
+        causes = [study.names[j] for j in found.main_features[shown, further]]
+        parts += [_outlier_table(study, shown, causes, found.has_residual or bool(further.any()))]
+    return Section("Outliers", findings.outliers(study, causes), parts)
 
 
-def _odd_table(study: Study, shown: Array, causes: list[str], with_q: bool) -> Table:
-    odd = study.odd
-    distances = {"T²": (odd.t2, odd.t2_limit)} | ({"Q": (odd.q, odd.q_limit)} if with_q else {})
+def _outlier_table(study: Study, shown: Array, causes: list[str], with_q: bool) -> HtmlTable:
+    found = study.outliers
+    distances = {"T²": (found.t2, found.t2_limit)} | (
+        {"Q": (found.q, found.q_limit)} if with_q else {}
+    )
 
-    def cell(value: float, limit: float) -> Cell:
-        return Cell(figure(value, 3), tint=_PAST if value > limit else None)
+    def cell(value: float, limit: float) -> HtmlCell:
+        return HtmlCell(figure(value, 3), tint=_PAST if value > limit else None)
 
     cells = [
         [
-            Cell(study.row(row)),
+            HtmlCell(study.row(row)),
             *(cell(each[row], limit) for each, limit in distances.values()),
-            Cell(cause),
+            HtmlCell(cause),
         ]
         for row, cause in zip(shown, causes, strict=True)
     ]
     limits = [f"{figure(at, 3)} for {name}" for name, (_, at) in distances.items() if at < np.inf]
     caption = f"Rows past a limit: {' or '.join(limits)}."
-    caption += _some(len(shown), len(odd.worst), "furthest")
-    return Table(caption, ["Row", *distances, "Largest part"], cells, words=1)
+    caption += _some(len(shown), len(found.worst), "furthest")
+    return HtmlTable(caption, ["Row", *distances, "Largest contribution"], cells, words=1)
 
 
 def whitening(study: Study) -> Section | None:
     """Whether the scores are white."""
     model = study.model
-    if not (model.settings.exponent and model.spectrum.rank and study.n_whole > 1):
+    if not (model.settings.exponent and model.spectrum.rank and study.n_complete > 1):
         return None
     sides = before_after(model, study.source)
     before, after = (HeatMap(side, _HEAT_MAP_COLUMNS) for side in sides)
     parts = _clouds(study, sides, before) if min(len(side.names) for side in sides) > 1 else []
     captions = "Before: the features' covariance.", "After: that of the scores."
     for heat_map, caption in zip((before, after), captions, strict=True):
-        parts += [picture(partial(heat_map.draw, kind="covariance"), caption, TALL)]
+        parts += [chart(partial(heat_map.draw, kind="covariance"), caption, TALL)]
     found = findings.whiteness(study, score_whiteness(model, study.source))
     return Section("Whiteness", found, parts)
 
 
-def _clouds(study: Study, sides: tuple[Side, Side], before: HeatMap) -> list[Picture]:
+def _clouds(study: Study, sides: tuple[Side, Side], before: HeatMap) -> list[Chart]:
     """Draw the two most correlated features, and their scores or the first two."""
     keeps_shape = study.model.map.keeps_shape
     rows, columns = np.triu_indices(len(before.columns), 1)
@@ -184,13 +186,14 @@ def _clouds(study: Study, sides: tuple[Side, Side], before: HeatMap) -> list[Pic
     if study.model.spectrum.rank < len(sides[1].names):
         shape = "They need not be round: the scores fill fewer directions than columns."
     captions = (
-        "Before: the two most correlated features, with ellipses at one and two deviations.",
+        "Before: the two most correlated features, with ellipses at one and two standard "
+        "deviations.",
         f"After: {'their' if keeps_shape else 'the first two'} scores. {shape}",
     )
     planes = pair, pair if keeps_shape else [0, 1]
     draw = partial(draw_cloud, color_by=study.color_by)
     return [
-        picture(partial(draw, side=side, columns=plane), caption, TALL)
+        chart(partial(draw, side=side, columns=plane), caption, TALL)
         for side, plane, caption in zip(sides, planes, captions, strict=True)
     ]
 

@@ -30,26 +30,26 @@ class Study:
                 "A report reads the rows several times, and this X cannot give them again. Pass "
                 "an array, a frame or Batches(function)."
             )
-        self.names = list(map(_apart, feature_names(self.model)))
+        self.names = list(map(_isolated, feature_names(self.model)))
         self.rules = picks(self.model)
-        self.n_rows = len(self.odd.t2)
-        self.n_whole = int(np.count_nonzero(~np.isnan(self.odd.t2)))
-        if not self.n_whole:
-            raise ValueError("X has no whole row to report on. Pass some.")
+        self.n_rows = len(self.outliers.t2)
+        self.n_complete = int(np.count_nonzero(~np.isnan(self.outliers.t2)))
+        if not self.n_complete:
+            raise ValueError("X has no complete row to report on. Pass some.")
         self.color_by = color_by
         self.labels = None if color_by is None else per_row(color_by, self.n_rows, "color_by")
         self.row_names = names_of_rows(X, row_names, self.n_rows, self.model)
 
     @cached_property
     def judged(self) -> int:
-        """How many components the odd rows are judged by."""
+        """How many components the outliers are judged by."""
         spectrum = self.model.spectrum
         if spectrum.residual or spectrum.units.rows >= _ROWS_PER_COMPONENT * spectrum.rank:
             return spectrum.rank
         return min(spectrum.rank, max(1, self.rules.get("parallel", self.rules["kaiser"])))
 
     @cached_property
-    def odd(self) -> Outliers:
+    def outliers(self) -> Outliers:
         """T² and Q of each row."""
         return judge(self.model, self.source, _ALPHA, self.judged)
 
@@ -69,22 +69,24 @@ class Study:
         facts = [self.kind, counted(self.n_rows, "row"), counted(len(self.names), "feature")]
         facts += ["standardised" if units.standardised else "in their own units"]
         facts += ["not centred"] * (not settings.center) + ["whitened"] * settings.whiten
-        if self.n_whole < self.n_rows:
-            facts += [f"{counted(self.n_rows - self.n_whole, 'row')} with missing cells left out"]
-        facts += ["missing cells imputed"] * (settings.missing == "impute")
+        if self.n_complete < self.n_rows:
+            facts += [
+                f"{counted(self.n_rows - self.n_complete, 'row')} with missing values left out"
+            ]
+        facts += ["missing values imputed"] * (settings.missing == "impute")
         facts += ["fitted with weights"] * (units.weight != units.rows)
-        return facts + [f"fitted on {counted(units.rows, 'row')}"] * (units.rows != self.n_whole)
+        return facts + [f"fitted on {counted(units.rows, 'row')}"] * (units.rows != self.n_complete)
 
     def row(self, number: int) -> str:
         """Name a row, with its label if there are labels."""
         name = self.row_names[number]
-        text = f"row {name}" if isinstance(name, int | np.integer) else _apart(label_text(name))
-        label = "" if self.labels is None else _apart(label_text(self.labels[number]))
+        text = f"row {name}" if isinstance(name, int | np.integer) else _isolated(label_text(name))
+        label = "" if self.labels is None else _isolated(label_text(self.labels[number]))
         return f"{text} ({label})" if label and label != text else text or "a row"
 
 
-def _apart(name: str) -> str:
-    """Return a name for a sentence. One written leftward would turn the figures beside it."""
+def _isolated(name: str) -> str:
+    """Return a name for a sentence. A right-to-left one would reorder the numbers beside it."""
     name = printable(name)
     if name.isascii() or {"R", "AL"}.isdisjoint(map(unicodedata.bidirectional, name)):
         return name

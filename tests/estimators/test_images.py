@@ -1,4 +1,4 @@
-"""What the ways to whiten pictures have in common."""
+"""What the ways to whiten images have in common."""
 
 import pickle
 
@@ -15,7 +15,7 @@ from sphering.core.maps import LowRankMap
 from tests.contract.kinds import KINDS
 from tests.data import assert_restored, assert_white, correlated
 from tests.gpus import to_numpy
-from tests.pictures import crops, photographs, smooth
+from tests.images import crops, photographs, smooth
 
 WAYS = {
     "tiles": BlockWhitener(3),
@@ -63,7 +63,7 @@ def test_whole_photographs_of_other_sizes_come_back(estimator):
         assert_array_equal(estimator.inverse_transform(Z, dtype="uint8")[0], photo)
 
 
-def test_few_large_pictures_get_a_factored_zca():
+def test_few_large_images_get_a_factored_zca():
     X = crops(20, 64, 64)
     whitener = Whitener().fit(X)
     assert isinstance(whitener.model_.map, LowRankMap)
@@ -168,7 +168,7 @@ def test_out_may_be_the_input_or_a_strided_array(way):
     assert way.reconstruction_error(X).max() < 1e-20
 
 
-def test_frames_of_flattened_pictures(way, X):
+def test_frames_of_flattened_images(way, X):
     Z = way.set_output(transform="polars").fit_transform(X)
     assert Z.shape == (60, 112)
     assert_allclose(way.inverse_transform(Z).to_numpy(), X.reshape(60, -1))

@@ -1,4 +1,4 @@
-"""Photographs that scikit-learn and scikit-image ship, and pictures made to order."""
+"""Photographs that scikit-learn and scikit-image ship, and images made to order."""
 
 from functools import cache
 
@@ -38,13 +38,13 @@ def smooth(*shape, seed=0):
     return X + 3
 
 
-def neighbour_correlation(picture, diagonal=False):
+def neighbour_correlation(image, diagonal=False):
     """Return the largest |correlation| of a channel with itself one pixel away."""
-    pairs = [(picture[1:], picture[:-1]), (picture[:, 1:], picture[:, :-1])]
+    pairs = [(image[1:], image[:-1]), (image[:, 1:], image[:, :-1])]
     if diagonal:
-        pairs = [(picture[1:, 1:], picture[:-1, :-1]), (picture[1:, :-1], picture[:-1, 1:])]
+        pairs = [(image[1:, 1:], image[:-1, :-1]), (image[1:, :-1], image[:-1, 1:])]
     return max(
         abs(np.corrcoef(a[..., c].ravel(), b[..., c].ravel())[0, 1])
         for a, b in pairs
-        for c in range(picture.shape[-1])
+        for c in range(image.shape[-1])
     )

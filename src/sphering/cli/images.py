@@ -1,4 +1,4 @@
-"""`whiten`, `transform` and `inverse` for a folder of pictures."""
+"""`whiten`, `transform` and `inverse` for a folder of images."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -27,7 +27,7 @@ from sphering.sources.batches import Batches
 
 AnyModel = Model | LocalModel
 
-# A picture is mapped whole: centred, transformed, and written out, each in float64.
+# An image is mapped whole: centred, transformed, and written out, each in float64.
 _BYTES_PER_CELL = 40
 
 # Half the error at which a pixel would round to its neighbour.
@@ -45,13 +45,13 @@ def whiten(
     model_path: Path | None,
     report: Path | None,
 ) -> Summary:
-    """Fit a folder, and write its scores, its model and pictures of the scores."""
+    """Fit a folder, and write its scores, its model and previews of the scores."""
     settings.check()
     _check_places(data, output, previews, [model_path, report])
-    folder = folders.open_pictures(Path(data))
-    first, channels = folder.pictures[0], folder.channels
-    check_outputs([picture.path for picture in folder.pictures], [model_path, report])
-    for other in (each for each in folder.pictures if each.dtype != first.dtype):
+    folder = folders.open_images(Path(data))
+    first, channels = folder.headers[0], folder.channels
+    check_outputs([header.path for header in folder.headers], [model_path, report])
+    for other in (each for each in folder.headers if each.dtype != first.dtype):
         raise CommandError(
             f"{other.path} has {other.dtype} pixels, and {first.path} has {first.dtype} ones. "
             "Convert it, or whiten it in a folder of its own."
@@ -69,7 +69,7 @@ def whiten(
             reporting.report(model, stacks, pending.enter_context(replacing(report)), title=data)
         _write_scores(folder, model, output, previews, pending)
     if output is not None and model_path is None:
-        summary.notice("The way back needs the model. To keep it, add --model FILE.")
+        summary.notice("The inverse transform needs the model. To keep it, add --model FILE.")
     summary.add_written(scores=output, pictures=previews, model=model_path, report=report)
     return summary
 
@@ -78,7 +78,7 @@ def transform(model_path: Path, data: str, output: str, previews: Path | None) -
     """Write the scores of a folder by a saved model."""
     _check_places(data, output, previews, [])
     model = _load(model_path)
-    folder = folders.open_pictures(Path(data))
+    folder = folders.open_images(Path(data))
     folder.require(_channels(model), model.layout.dtype.name)
     _require_room(folder, _channels(model))
     with ExitStack() as pending:
@@ -89,7 +89,7 @@ def transform(model_path: Path, data: str, output: str, previews: Path | None) -
 
 
 def inverse(model_path: Path, scores: str, output: str) -> Summary:
-    """Turn a folder of scores back into pictures, each with its own name and channels."""
+    """Turn a folder of scores back into images, each with its own name and channels."""
     source = Path(scores)
     check_new_folders([output], [])
     model = _load(model_path)
@@ -119,29 +119,29 @@ def inverse(model_path: Path, scores: str, output: str) -> Summary:
             folders.in_threads(write, zip(batch, values, strict=True))
             advance(len(batch))
     summary = Summary()
-    words = f"{scores}: the scores of {counted(len(files), 'picture')}"
+    words = f"{scores}: the scores of {counted(len(files), 'image')}"
     summary.add("Read", words, n_pictures=len(files))
     describe(summary, model)
     if renamed := sum(restored[file] + ".npy" != names[file] for file in files):
-        words = f"{counted(renamed, 'picture')} to .png, since JPEG would change the pixels"
+        words = f"{counted(renamed, 'image')} to .png, since JPEG would change the pixels"
         summary.add("Renamed", words)
     summary.add_written(pictures=output)
     return summary
 
 
 def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
-    """Fit tiles and filters a batch at a time. A map of whole pictures needs them all at once."""
-    first = folder.pictures[0]
-    if len(folder.pictures) == 1 and not (window and window.shared):
+    """Fit tiles and filters a batch at a time. A map of whole images needs them all at once."""
+    first = folder.headers[0]
+    if len(folder.headers) == 1 and not (window and window.shared):
         raise CommandError(
-            f"{folder.path} has just one picture. Add more, or pass --block with --shared, or "
+            f"{folder.path} has just one image. Add more, or pass --block with --shared, or "
             "--kernel."
         )
 
     def stacks() -> Iterator[Array]:
         expected = None
-        for pictures, stack in folder.batches(folder.channels):
-            size, path = stack.shape[1:3], pictures[0].path
+        for headers, stack in folder.batches(folder.channels):
+            size, path = stack.shape[1:3], headers[0].path
             expected = expected or size
             if size != expected and not (window and window.shared):
                 raise CommandError(
@@ -150,16 +150,16 @@ def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
             if window and min(np.subtract(size, window.size)) < 0:
                 raise CommandError(
                     f"{path} is {by(size)}, too small for a window of {by(window.size)}. "
-                    "Pass a smaller one, or move the picture out of the folder."
+                    "Pass a smaller one, or move the image out of the folder."
                 )
             yield stack
 
     if window is not None:
         return local_fitting.fit(settings, window, Batches(stacks))
-    count, whole, done = len(folder.pictures), None, 0
+    count, whole, done = len(folder.headers), None, 0
     for stack in stacks():
         if whole is None:
-            job = f"Holding {counted(count, 'picture')}"
+            job = f"Holding {counted(count, 'image')}"
             memory.require(count * stack[0].nbytes, job, "Pass --block or --kernel.")
             whole = np.empty((count, *stack.shape[1:]), stack.dtype)
         whole[done : done + len(stack)] = stack
@@ -172,16 +172,16 @@ def _write_scores(
 ) -> None:
     """Write into new folders, which get their names only once `pending` closes."""
     if previews is not None and model.settings.form.startswith("pca") and isinstance(model, Model):
-        raise CommandError("Components are not pictures. Leave out --pictures, or use ZCA.")
+        raise CommandError("Components are not images. Leave out --pictures, or use ZCA.")
     arrays, views = (
         each and pending.enter_context(new_folder(each)) for each in (output, previews)
     )
     if not (arrays or views):
         return
-    names = [f"{folder.name(picture)}.npy" for picture in folder.pictures]
+    names = [f"{folder.name(header)}.npy" for header in folder.headers]
     shown = dict(zip(names, folders.restored_names(names), strict=True))
 
-    def write(item: tuple[images.Picture, Array]) -> None:
+    def write(item: tuple[images.ImageHeader, Array]) -> None:
         name, scores = f"{folder.name(item[0])}.npy", item[1]
         if arrays:
             folders.write_scores(_place(arrays, name), scores)
@@ -189,21 +189,21 @@ def _write_scores(
             images.write(_place(views, shown[name]), images.viewable(np.atleast_3d(scores)))
 
     with counting("Writing", len(names)) as advance:
-        for pictures, stack in folder.batches(_channels(model)):
+        for headers, stack in folder.batches(_channels(model)):
             fitted, size = model.layout.shape[:2], stack.shape[1:3]
             if size != fitted and not (isinstance(model, LocalModel) and model.window.shared):
                 raise CommandError(
-                    f"{pictures[0].path} is {by(size)}, and the model takes {by(fitted)}. "
+                    f"{headers[0].path} is {by(size)}, and the model takes {by(fitted)}. "
                     + _ANY_SIZE.replace("pass", "fit a model with")
                 )
-            folders.in_threads(write, zip(pictures, _scores(model, stack), strict=True))
+            folders.in_threads(write, zip(headers, _scores(model, stack), strict=True))
             advance(len(stack))
     if arrays:
         folders.write_channels(folder, arrays)
 
 
 def _scores(model: AnyModel, stack: Array) -> Array:
-    """Return float32 scores if they are seen to give 8-bit pictures back, and else float64 ones."""
+    """Return float32 scores if they are seen to give 8-bit images back, and else float64 ones."""
     shape = model.sized(Layout(stack.shape[1:], stack.dtype, Grain.of(stack.dtype))).score_shape
     if stack.dtype == np.uint8:
         scores = model.transform(stack)
@@ -222,13 +222,13 @@ def _check_places(
     check_new_folders([output, previews], files)
     if previews is not None and previews.resolve().is_relative_to(Path(data).resolve()):
         raise CommandError(
-            f"{previews} is inside {data}, so the next run would read its pictures as data. Put it "
+            f"{previews} is inside {data}, so the next run would read its images as data. Put it "
             "beside that folder."
         )
 
 
 def _load(path: Path) -> AnyModel:
-    """Read a model, if it was fitted on pictures as files hold them."""
+    """Read a model, if it was fitted on images as files hold them."""
     model, _ = local_model_file.load(path)
     shape, dtype = model.layout.shape, model.layout.dtype
     fits = len(shape) == 2 or (len(shape) == 3 and shape[2] in (2, 3, 4) and dtype.kind == "u")
@@ -236,7 +236,7 @@ def _load(path: Path) -> AnyModel:
         fits = model.window.channel(shape) == (2 if len(shape) == 3 else None)
     if not fits or dtype.name not in images.TYPES or model.settings.sample_axis:
         raise CommandError(
-            f"{path} was fitted on {dtype} samples of shape {shape}, not on pictures as files hold "
+            f"{path} was fitted on {dtype} samples of shape {shape}, not on images as files hold "
             "them. Pass a model that whiten fitted on a folder."
         )
     return model
@@ -247,15 +247,15 @@ def _channels(model: AnyModel) -> int:
 
 
 def _require_room(folder: Folder, channels: int) -> None:
-    largest = max(folder.pictures, key=lambda picture: picture.pixels)
+    largest = max(folder.headers, key=lambda header: header.pixels)
     size = _BYTES_PER_CELL * largest.pixels * channels
     memory.require(size, f"Whitening {largest.path}", "Shrink it, or cut it up.")
 
 
 def _summary(folder: Folder, model: AnyModel) -> Summary:
-    summary, count = Summary(), len(folder.pictures)
+    summary, count = Summary(), len(folder.headers)
     kind = f"{COLOURS[_channels(model)]} {model.layout.dtype}"
-    words = f"{folder.path}: {counted(count, 'picture')}, as {kind}"
+    words = f"{folder.path}: {counted(count, 'image')}, as {kind}"
     summary.add("Read", words, n_pictures=count, skipped_files=folder.skipped)
     if folder.skipped:
         summary.add("Skipped", listed([quoted(name) for name in folder.skipped]))

@@ -20,12 +20,12 @@ from sphering.sources.rows import Rows
 
 _MOST_CHANNELS = 4
 
-# A whole picture's filter is shown this far around its pixel; beyond, it is all but zero.
+# A whole image's filter is shown this far around its pixel; beyond, it is all but zero.
 _REACH = 7
 
 
-class Trip(NamedTuple):
-    """One picture, its scores (None if they are components), and what comes back from them."""
+class RoundTrip(NamedTuple):
+    """One image, its scores (None if they are components), and its reconstruction from them."""
 
     original: Array
     whitened: Array | None
@@ -39,10 +39,10 @@ def any_model(est: Any) -> Model | LocalModel:
 
 
 def channel_axis(model: Model | LocalModel) -> int | None:
-    """Return the axis of a sample that holds its channels, or refuse what is not a picture."""
-    if not has_pictures(model):
+    """Return the axis of a sample that holds its channels, or refuse what is not an image."""
+    if not has_images(model):
         raise ValueError(
-            f"This plot is for pictures, and the fitted samples have shape {model.layout.shape}. "
+            f"This plot is for images, and the fitted samples have shape {model.layout.shape}. "
             "Fit an array of shape (n, height, width) or (n, height, width, channels)."
         )
     shape = model.layout.shape
@@ -51,7 +51,7 @@ def channel_axis(model: Model | LocalModel) -> int | None:
     return None if len(shape) == 2 else 2 if shape[2] <= _MOST_CHANNELS else 0
 
 
-def has_pictures(model: Model | LocalModel) -> bool:
+def has_images(model: Model | LocalModel) -> bool:
     """Tell whether the samples have two pixel axes, and perhaps one of channels."""
     shape = model.layout.shape
     if isinstance(model, LocalModel):
@@ -59,32 +59,36 @@ def has_pictures(model: Model | LocalModel) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MOST_CHANNELS)
 
 
-def trips(model: Model | LocalModel, X: Any, count: int) -> list[Trip]:
-    """Take the first `count` pictures of X there and back, in the types that `transform` gives."""
+def round_trips(model: Model | LocalModel, X: Any, count: int) -> list[RoundTrip]:
+    """Transform and reconstruct the first `count` images of X, with the default dtypes."""
     axis, found = channel_axis(model), []
     for row, layout in _first(model, X, count):
         map, shape, score_shape = model.sized(layout)
         dtype = output_type(layout.dtype)
         scores = Transform(map, score_shape, layout.dtype, dtype)(row)
         restored = Restore(map, shape, dtype, layout.dtype)(scores)
-        whitened = _upright(scores, shape, axis) if map.keeps_shape else None
-        found.append(Trip(_upright(row, shape, axis), whitened, _upright(restored, shape, axis)))
+        whitened = _channels_last(scores, shape, axis) if map.keeps_shape else None
+        found.append(
+            RoundTrip(
+                _channels_last(row, shape, axis), whitened, _channels_last(restored, shape, axis)
+            )
+        )
     return found
 
 
-def reconstructions(model: Model, picture: Any, counts: Sequence[int]) -> tuple[Array, list[Array]]:
-    """Return the picture, and what the first k components keep of it for each k in `counts`."""
+def reconstructions(model: Model, image: Any, counts: Sequence[int]) -> tuple[Array, list[Array]]:
+    """Return the image, and what the first k components keep of it for each k in `counts`."""
     axis, shape, (_, axes, *_) = channel_axis(model), model.layout.shape, model.spectrum
-    units, row = model.spectrum.units, np.asarray(picture)
+    units, row = model.spectrum.units, np.asarray(image)
     if row.shape != shape:
-        raise ValueError(f"The picture has shape {row.shape}. Pass one of the fitted {shape}.")
+        raise ValueError(f"The image has shape {row.shape}. Pass one of the fitted {shape}.")
     along = axes @ ((row.ravel() - units.centre) / units.scale)
     kept = (units.centre + (along[:k] @ axes[:k]) * units.scale for k in counts)
-    return _upright(row, shape, axis), [_upright(each, shape, axis) for each in kept]
+    return _channels_last(row, shape, axis), [_channels_last(each, shape, axis) for each in kept]
 
 
 def components(model: Model | LocalModel, count: int) -> tuple[list[Array], Array]:
-    """Return the leading axes of the pictures, tiles or patches, and their shares of variance."""
+    """Return the leading axes of the images, tiles or patches, and their shares of variance."""
     axis = channel_axis(model)
     piece = model.piece if isinstance(model, SharedModel | ConvModel) else model
     if not isinstance(piece, Model):
@@ -92,7 +96,7 @@ def components(model: Model | LocalModel, count: int) -> tuple[list[Array], Arra
             "Each tile has components of its own. Fit with shared=True to see one set."
         )
     axis = 0 if isinstance(model, ConvModel) else axis
-    axes = [_upright(each, piece.layout.shape, axis) for each in piece.spectrum.axes[:count]]
+    axes = [_channels_last(each, piece.layout.shape, axis) for each in piece.spectrum.axes[:count]]
     return axes, piece.spectrum.ratios[:count]
 
 
@@ -104,14 +108,14 @@ def filters(model: Model | LocalModel) -> list[Array]:
     if model.settings.form.startswith("pca"):
         raise ValueError("The filters of the PCA forms are their components. Use plot.components.")
     shape, rows_of = _whitening_rows(model)
-    cells = _upright(np.arange(np.prod(shape)), shape, axis)
+    cells = _channels_last(np.arange(np.prod(shape)), shape, axis)
     y, x = len(cells) // 2, cells.shape[1] // 2
     near = cells[max(0, y - _REACH) : y + _REACH + 1, max(0, x - _REACH) : x + _REACH + 1]
     return list(rows_of(cells[y, x])[:, near])
 
 
 def _whitening_rows(model: Model | LocalModel) -> tuple[tuple[int, ...], Callable[[Array], Array]]:
-    """Return the shape that W whitens, a picture or its middle tile, and a way to rows of W."""
+    """Return the shape that W whitens, an image or its middle tile, and a getter of rows of W."""
     map = model.map
     if isinstance(map, BlockMap):
         region, matrices = map.partition.regions[0], map.whitening[0]
@@ -124,12 +128,12 @@ def _whitening_rows(model: Model | LocalModel) -> tuple[tuple[int, ...], Callabl
     return model.layout.shape, lambda cells: transposed.inverse(1.0 * (cells[:, None] == columns))
 
 
-def neighbour_correlation(pictures: Sequence[Array]) -> float:
+def neighbour_correlation(images: Sequence[Array]) -> float:
     """Return the correlation of pixels with those beside and below them, about each one's mean."""
     products = squares = 0.0
-    largest = max(float(np.abs(picture).max()) for picture in pictures) or 1
-    for picture in pictures:
-        values = picture / np.float64(largest)
+    largest = max(float(np.abs(image).max()) for image in images) or 1
+    for image in images:
+        values = image / np.float64(largest)
         values -= values.mean(axis=(0, 1))
         for a, b in ((values[1:], values[:-1]), (values[:, 1:], values[:, :-1])):
             products += (a * b).sum()
@@ -137,7 +141,7 @@ def neighbour_correlation(pictures: Sequence[Array]) -> float:
     return float(products / (squares or 1))
 
 
-def _upright(values: Array, shape: tuple[int, ...], axis: int | None) -> Array:
+def _channels_last(values: Array, shape: tuple[int, ...], axis: int | None) -> Array:
     sample = values.reshape(shape)
     return sample[..., None] if axis is None else np.moveaxis(sample, axis, -1)
 
@@ -146,7 +150,7 @@ def _first(model: Model | LocalModel, X: Any, count: int) -> list[tuple[Array, L
     """Return the first samples as (1, d) rows. Those of a list or of batches may differ in size."""
     batches = X if isinstance(X, Batches | Iterator) else [X]
     if isinstance(X, list | tuple):
-        batches = (np.asarray(picture)[None] for picture in X)
+        batches = (np.asarray(image)[None] for image in X)
 
     def rows() -> Iterator[tuple[Array, Layout]]:
         for batch in batches:
@@ -160,5 +164,5 @@ def _first(model: Model | LocalModel, X: Any, count: int) -> list[tuple[Array, L
                     yield row, source.layout
 
     if not (found := list(islice(rows(), count))):
-        raise ValueError("X has no whole picture to show. Pass some.")
+        raise ValueError("X has no complete image to show. Pass some.")
     return found

@@ -13,7 +13,7 @@ from PIL import Image
 
 import sphering
 from sphering.files import folders, local_model_file
-from tests.pictures import crops
+from tests.images import crops
 
 WAYS = ["", "--block 4", "--block 4x5 --shared", "--kernel 5"]
 X = crops(8, 18, 22)
@@ -39,7 +39,7 @@ def turned(orientation):
     return exif
 
 
-def there_and_back(cli, way="--kernel 3"):
+def round_trip(cli, way="--kernel 3"):
     found = cli(f"whiten photos {way} -o white --model m.npz --json")
     cli("inverse m.npz white -o back")
     return found.facts
@@ -47,18 +47,18 @@ def there_and_back(cli, way="--kernel 3"):
 
 @pytest.fixture
 def photos(cli):
-    for i, picture in enumerate(X):
-        save(f"{i}.png", picture)
+    for i, image in enumerate(X):
+        save(f"{i}.png", image)
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_pictures_come_back_with_their_names(cli, way, monkeypatch):
+def test_images_come_back_with_their_names(cli, way, monkeypatch):
     monkeypatch.setattr(folders, "BATCH_CELLS", 3 * X[0].size)
     names = ["a.png", "a.jpg", "b.TIF", "cats/größe 1.PNG", "cats/a.png", "d.jpeg", "e.tiff"]
-    paths = [save(name, picture) for name, picture in zip(names, X, strict=False)]
+    paths = [save(name, image) for name, image in zip(names, X, strict=False)]
     Path("photos/notes.txt").touch()
     Path("photos/._a.png").write_bytes(b"a resource fork")
-    facts = there_and_back(cli, way)
+    facts = round_trip(cli, way)
     assert (facts["n_pictures"], facts["skipped_files"]) == (7, ["notes.txt"])
     renamed = {"a.jpg": "a.jpg.png", "d.jpeg": "d.png"}
     for name, path in zip(names, paths, strict=True):
@@ -68,7 +68,7 @@ def test_pictures_come_back_with_their_names(cli, way, monkeypatch):
 
 
 @pytest.mark.usefixtures("photos")
-def test_the_fit_is_the_library_s_and_serves_new_pictures(cli):
+def test_the_fit_is_the_library_s_and_serves_new_images(cli):
     cli("whiten photos --block 4 --shared --epsilon 2 --model m.npz --pictures v --report r.html")
     expected = sphering.BlockWhitener(4, shared=True, epsilon=2).fit(X)
     assert_allclose(sphering.load("m.npz").whitening_, expected.whitening_, atol=1e-9)
@@ -83,13 +83,13 @@ def test_the_fit_is_the_library_s_and_serves_new_pictures(cli):
 
 
 @pytest.mark.usefixtures("photos")
-def test_components_of_whole_pictures(cli):
-    there_and_back(cli, "--method pca -k 7")
+def test_components_of_whole_images(cli):
+    round_trip(cli, "--method pca -k 7")
     assert np.load("white/0.png.npy").shape == (7,)
     assert_array_equal(pixels("back/0.png"), X[0])
 
 
-def test_each_picture_keeps_its_own_channels(cli):
+def test_each_image_keeps_its_own_channels(cli):
     rgba = np.dstack([X[0], X[1, ..., 0]])
     made = {"grey.png": X[2, ..., 0], "la.png": rgba[..., 2:], "rgb.png": X[3], "rgba.tif": rgba}
     for name, values in made.items():
@@ -101,7 +101,7 @@ def test_each_picture_keeps_its_own_channels(cli):
     made["palette.png"] = np.asarray(palette.convert("RGB"))
     made["keyed.png"] = np.dstack([made["palette.png"], (np.asarray(palette) != 3) * np.uint8(255)])
     made["bits.png"] = (X[5, ..., 0] > 50) * np.uint8(255)
-    there_and_back(cli)
+    round_trip(cli)
     for name, values in made.items():
         assert_array_equal(pixels(f"back/{name}"), values, strict=True)
 
@@ -121,7 +121,7 @@ def test_sixteen_bits_are_all_kept(cli):
     tifffile.imwrite("photos/turned.tif", np.rot90(DEEP[5]), extratags=[(274, "H", 1, 6)])
     made |= {"grey.png": DEEP[0, ..., 0], "big-endian.tif": DEEP[1, ..., 1], "lzw.tif": DEEP[3]}
     made |= {"rgba.tif": rgba, "planes.tif": DEEP[4], "turned.tif": DEEP[5]}
-    there_and_back(cli, "")
+    round_trip(cli, "")
     for name, values in made.items():
         data = Path("back", name).read_bytes()
         back = imagecodecs.png_decode(data) if "png" in name else tifffile.imread(f"back/{name}")
@@ -145,15 +145,15 @@ def test_scores_that_float32_cannot_hold_are_float64(cli, photos):
 def test_floats_come_back_to_rounding(cli):
     values = X[0, ..., 0] / np.float32(7)
     save("a.tif", values)
-    there_and_back(cli)
+    round_trip(cli)
     assert_allclose(pixels("back/a.tif"), values, atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "jpg"])
-def test_a_rotated_picture_is_read_upright(cli, photos, suffix):
+def test_a_rotated_image_is_read_upright(cli, photos, suffix):
     exact = {"quality": 100, "subsampling": 0} if suffix == "jpg" else {}
     save(f"turned.{suffix}", np.rot90(X[0]), exif=turned(6), **exact)
-    there_and_back(cli, "--block 4")
+    round_trip(cli, "--block 4")
     back = pixels(f"back/turned.{suffix.replace('jpg', 'png')}")
     assert_allclose(back.astype(int), X[0], atol=4 if exact else 0)
 
@@ -248,11 +248,11 @@ def test_options_that_cannot_work(cli, photos, line, message):
 @pytest.mark.usefixtures("photos")
 def test_a_model_and_a_folder_that_do_not_go_together(cli):
     cli("whiten iris.csv --model table.npz")
-    assert "not on pictures" in cli("transform table.npz photos -o white", 2).err
+    assert "not on images" in cli("transform table.npz photos -o white", 2).err
     Path("white").mkdir()
     assert "has no PNG" in cli("whiten white", 2).err
     cli("whiten photos --block 4 -o white --model m.npz")
-    assert "folder of pictures" in cli("transform m.npz iris.csv -o z.csv", 2).err
+    assert "only to a folder" in cli("transform m.npz iris.csv -o z.csv", 2).err
     assert "no .npy files" in cli("inverse m.npz photos -o back", 2).err
     save("clear.png", np.dstack([X[0], X[0, ..., 0]]))
     assert "clear.png is RGBA uint8" in cli("transform m.npz photos -o other", 2).err
