@@ -183,16 +183,14 @@ def test_closed_standard_error(iris):
     assert execute(*SPHERING, "pca", "iris.csv", preexec_fn=lambda: os.close(2)).returncode == 0
 
 
-@pytest.mark.parametrize(("size", "cause"), [(2**60, "more memory"), (-9, "is not Arrow")])
-def test_damage_that_makes_polars_abort_or_panic(iris, size, cause):
+def test_damage_that_makes_polars_panic(iris):
     table = pl.read_csv("iris.csv").select("Flower of Iris " + pl.col("species"), "petal_width")
     table.write_ipc("iris.arrow", compression="zstd")
     data = bytearray(Path("iris.arrow").read_bytes())
     # A buffer's unpacked size stands before Zstandard's mark. The second has the long labels.
     place = [found.start() for found in re.finditer(rb"\x28\xb5\x2f\xfd", data)][1]
-    data[place - 8 : place] = size.to_bytes(8, "little", signed=True)
+    data[place - 8 : place] = (-9).to_bytes(8, "little", signed=True)
     Path("iris.arrow").write_bytes(data)
     result = execute(*SPHERING, "pca", "iris.arrow")
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
-    assert result.stderr.startswith("sphering: iris.arrow: The file is damaged")
-    assert cause in result.stderr
+    assert result.stderr.startswith("sphering: iris.arrow: The file is damaged, or is not Arrow")

@@ -13,13 +13,13 @@ from sphering.cli.origin import Origin, load
 from sphering.cli.paths import check_outputs
 from sphering.cli.summary import Summary
 from sphering.core.precision import Array
-from sphering.files.tables import Batch, ReadOptions, Table, output_format
+from sphering.files.tables import Batch, DataTable, ReadOptions, output_format
 from sphering.files.tables.errors import listed, quoted
 from sphering.files.tables.roles import distinct
 from sphering.model import Model
 
 _ROUND_TRIP_ERROR = 1e-12
-"""Of a column's spread: the most that a map's way there and back moves a cell by rounding."""
+"""The most that rounding moves a cell in a round trip, in standard deviations of its column."""
 
 _EXACT_POWERS_OF_TEN = 22
 
@@ -117,7 +117,7 @@ def inverse(
         _summary(scores, table, model, "table", output).show(as_json)
 
 
-def write_scores(output: str, table: Table, model: Model, origin: Origin) -> None:
+def write_scores(output: str, table: DataTable, model: Model, origin: Origin) -> None:
     """Write the scores of `table`: each in its column's place if it has one, else last."""
     order = table.columns if model.map.keeps_shape and table.features == origin.features else ()
     names, imputing = origin.score_names(model), model.imputer is not None
@@ -127,7 +127,7 @@ def write_scores(output: str, table: Table, model: Model, origin: Origin) -> Non
     )
 
 
-def _with_own_names(table: Table, labels: list[str], scores: list[str]) -> Table:
+def _with_own_names(table: DataTable, labels: list[str], scores: list[str]) -> DataTable:
     """Rename the `labels` that gave way to `scores` of the same name, as PC1 becomes PC1_2."""
     own = dict(zip(distinct(labels, reserved=scores), labels, strict=True))
 
@@ -137,7 +137,7 @@ def _with_own_names(table: Table, labels: list[str], scores: list[str]) -> Table
     return replace(table, batches=lambda: map(renamed, table.batches()))
 
 
-def _check_columns(data: str, table: Table, needed: list[str], by_position: bool) -> None:
+def _check_columns(data: str, table: DataTable, needed: list[str], by_position: bool) -> None:
     """Refuse `table` unless its features are those `needed` or, `by_position`, as many."""
     if table.features == needed or (by_position and len(table.features) == len(needed)):
         return
@@ -171,7 +171,7 @@ def _tidied(rows: Array, model: Model) -> Array:
         return np.where((np.abs(short - rows) <= slack).all(axis=0), short, rows)
 
 
-def _summary(data: str, table: Table, model: Model, content: str, output: str) -> Summary:
+def _summary(data: str, table: DataTable, model: Model, content: str, output: str) -> Summary:
     summary = Summary()
     summary.add_table(data, table, imputed=content == "scores" and model.imputer is not None)
     summary.add_model(model)

@@ -1,18 +1,20 @@
 """Between tables and models: a table as rows to fit, and a map applied to its batches."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sphering.cli.aborts import explaining_aborts
 from sphering.cli.failures import CommandError
 from sphering.core.layout import Grain
 from sphering.core.precision import Array
 from sphering.core.progress import Work, one_pass
-from sphering.files.tables import Batch, ReadOptions, Table, TableError, open_table, write_table
+from sphering.files.tables import Batch, DataTable, ReadOptions, TableError, open_table, write_table
 from sphering.sources import as_source
 from sphering.sources.base import Source
 from sphering.sources.batches import Batches
@@ -22,18 +24,34 @@ _STREAMED_WIDTH = 1000
 
 
 @contextmanager
-def read(data: str, options: ReadOptions) -> Iterator[Table]:
+def read(data: str, options: ReadOptions) -> Iterator[DataTable]:
     """Open the table at `data`. An error in it names the file."""
-    name = shown(data, "input")
-    aborted = f"{name}: The file is damaged, or needs more memory than is free. Save it again."
     with ExitStack() as stack:
         try:
             # This first reading decodes the whole file, so later ones meet no new damage.
-            with explaining_aborts(aborted), counting("Reading", None) as advance:
+            with _without_backtraces(), counting("Reading", None) as advance:
                 table = stack.enter_context(open_table(data, options, advance))
         except TableError as error:
-            raise CommandError(f"{name}: {error}") from error
+            raise CommandError(f"{shown(data, 'input')}: {error}") from error
         yield table
+
+
+@contextmanager
+def _without_backtraces() -> Iterator[None]:
+    """Discard what compiled code writes to standard error. Python's own writes still arrive.
+
+    A damaged file can make Polars panic, which prints a Rust backtrace and then raises.
+    """
+    if sys.__stderr__ is None:  # It was closed, and its number may now be another file's.
+        yield
+        return
+    with os.fdopen(os.dup(2), "w", 1, errors="backslashreplace") as errors, redirect_stderr(errors):
+        try:
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), 2)
+            yield
+        finally:
+            os.dup2(errors.fileno(), 2)
 
 
 @contextmanager
@@ -48,10 +66,10 @@ def shown(place: object, stream: str) -> str:
     return f"standard {stream}" if place == "-" else str(place)
 
 
-def rows_to_fit(table: Table, missing: str | None) -> Source:
+def rows_to_fit(table: DataTable, missing: str | None) -> Source:
     """The rows of `table` under its header's names: whole ones, or all if they will be imputed."""
     if missing is None:
-        table.check_gaps()
+        table.check_missing()
     if table.n_rows == table.n_incomplete and missing != "impute":
         raise CommandError("Every row has a missing cell. Set sparse columns aside with --labels.")
     source = as_source(all_rows(table) if missing == "impute" else complete_rows(table))
@@ -60,14 +78,14 @@ def rows_to_fit(table: Table, missing: str | None) -> Source:
     return source
 
 
-def all_rows(table: Table) -> Any:
+def all_rows(table: DataTable) -> Any:
     """Every row, with NaN in its missing cells, for work that reads them many times."""
     if table.whole is not None:
         return table.whole()
     return Batches(lambda: (batch.values for batch in table.batches()))
 
 
-def complete_rows(table: Table, function: Callable[[Any], Array] = lambda rows: rows) -> Any:
+def complete_rows(table: DataTable, function: Callable[[Any], Array] = lambda rows: rows) -> Any:
     """`function` of the rows that have no missing cell: one matrix if they are wide, or batches."""
 
     def parts() -> Iterator[Array]:
@@ -83,7 +101,7 @@ def complete_rows(table: Table, function: Callable[[Any], Array] = lambda rows: 
 
 def write_mapped(
     output: str,
-    table: Table,
+    table: DataTable,
     function: Callable[[Array], Array],
     names: Sequence[str],
     *,

@@ -12,7 +12,7 @@ from sphering.cli.failures import CommandError
 from sphering.cli.origin import load
 from sphering.cli.summary import Summary
 from sphering.core.spectrum import Spectrum
-from sphering.files.tables import ReadOptions, Table
+from sphering.files.tables import DataTable, ReadOptions
 from sphering.files.tables.errors import listed
 from sphering.model import Settings, fit
 
@@ -85,7 +85,7 @@ def check(
     return int(not is_white)
 
 
-def _rank_in_own_units(table: Table, missing: str | None, summary: Summary) -> int:
+def _rank_in_own_units(table: DataTable, missing: str | None, summary: Summary) -> int:
     """The rank if a faint column just has small units, or 0 if it may be a null component.
 
     Those hold only rounding, and come after all other columns. Names tell the two apart.
@@ -94,16 +94,16 @@ def _rank_in_own_units(table: Table, missing: str | None, summary: Summary) -> i
         return 0
     scaled = fit(Settings(scale=True), rows_to_fit(table, missing)).spectrum
     live = np.flatnonzero(scaled.units.live)
-    spreads = scaled.units.spread[live]
-    is_faint = spreads**2 <= _NULL_VARIANCE
+    stds = scaled.units.spread[live]
+    is_faint = stds**2 <= _NULL_VARIANCE
     is_named = table.has_header and not all(map(_PLACE.fullmatch, table.features))
     if is_named or not is_faint.any() or is_faint.all() or not is_faint[is_faint.argmax() :].all():
         return _varying(scaled)
     faint = [table.features[j] for j in live[is_faint]]
     summary.facts["faint_columns"] = faint
     summary.notice(
-        f"Not judged: {listed(faint)}, with a spread of {spreads[is_faint].max():.1g} or less. "
-        "That is the rounding that PCA whitening leaves in its last columns, or else "
+        f"Not judged: {listed(faint)}, with a standard deviation of {stds[is_faint].max():.1g} "
+        "or less. That is the rounding that PCA whitening leaves in its last columns, or else "
         f"data in tiny units: if so, add --rank {_varying(scaled)}."
     )
     return 0

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from sphering.cli.failures import CommandError
 from sphering.files import model_file
-from sphering.files.tables import Table
+from sphering.files.tables import DataTable
 from sphering.files.tables.roles import column_names
 from sphering.model import Model
 
@@ -23,7 +23,7 @@ class Origin:
     sample_shape: list[int] = field(default_factory=list)
 
     @classmethod
-    def of_table(cls, table: Table, features_in_rows: bool) -> Self:
+    def of_table(cls, table: DataTable, features_in_rows: bool) -> Self:
         """That of a table about to be fitted."""
         shape = list(table.sample_shape)
         return cls(table.columns, table.features, table.has_header, features_in_rows, shape)

@@ -10,12 +10,12 @@ import polars as pl
 
 from sphering.cli.data import all_rows
 from sphering.cli.failures import CommandError
-from sphering.files.tables import Batch, Table
+from sphering.files.tables import Batch, DataTable
 from sphering.files.tables.errors import listed, quoted
 from sphering.model import Model
 
 
-def colors(table: Table, name: str) -> pl.Series:
+def colors(table: DataTable, name: str) -> pl.Series:
     """The column that `--color-by` names: a label, or a feature."""
     if name in table.features:
         place = table.features.index(name)
@@ -29,7 +29,7 @@ def colors(table: Table, name: str) -> pl.Series:
     return numbers if numbers.null_count() == column.null_count() else column
 
 
-def write_report(path: Path, title: str, table: Table, model: Model, color_by: Any) -> None:
+def write_report(path: Path, title: str, table: DataTable, model: Model, color_by: Any) -> None:
     """Report on every row of `table`, so that their numbers are those of the file."""
     from sphering.reporting import report  # Matplotlib takes longer to load than most jobs do.
 
@@ -42,7 +42,7 @@ def write_report(path: Path, title: str, table: Table, model: Model, color_by: A
     report(model, all_rows(table), path, color_by=color_by, row_names=_names(table), title=title)
 
 
-def _names(table: Table) -> Any:
+def _names(table: DataTable) -> Any:
     """The first label that tells every row from the others, or else numbers counted from 1."""
     for name in table.labels:
         if (column := _label(table, name)).n_unique() == len(column):
@@ -50,9 +50,9 @@ def _names(table: Table) -> Any:
     return np.arange(1, table.n_rows + 1)
 
 
-def _label(table: Table, name: str) -> pl.Series:
+def _label(table: DataTable, name: str) -> pl.Series:
     return _joined(table, lambda batch: next(each for each in batch.labels if each.name == name))
 
 
-def _joined(table: Table, pick: Callable[[Batch], pl.Series]) -> pl.Series:
+def _joined(table: DataTable, pick: Callable[[Batch], pl.Series]) -> pl.Series:
     return pl.concat(list(map(pick, table.batches())))

@@ -13,7 +13,7 @@ from sphering.cli.paths import is_standard_output
 from sphering.core.spectrum import Spectrum
 from sphering.diagnostics.meaning import dominant_feature
 from sphering.diagnostics.summary import HEADINGS, VarianceTable
-from sphering.files.tables import Table, output_format
+from sphering.files.tables import DataTable, output_format
 from sphering.files.tables.errors import listed, quoted
 from sphering.model import Model
 
@@ -41,7 +41,7 @@ class Summary:
         """Add a line for standard error."""
         self._notices.append(words)
 
-    def add_table(self, data: str, table: Table, *, imputed: bool = False) -> None:
+    def add_table(self, data: str, table: DataTable, *, imputed: bool = False) -> None:
         """Say what was read, and what became of each column and of each line that is not data."""
         size = f"{counted(table.n_rows, 'row')}, {counted(len(table.columns), 'column')}"
         header = "" if table.has_header else ", no header"
@@ -50,16 +50,18 @@ class Summary:
             f"{shown(data, 'input')}: {size} ({table.form}{header})",
             n_rows=table.n_rows,
             n_rows_left_out=0 if imputed else table.n_incomplete,
-            missing_cells=table.gaps,
+            missing_cells=table.missing,
             skipped_lines=table.skipped,
         )
         if table.skipped:
             self.add("Skipped", listed([quoted(line) for line in table.skipped]))
         self.add_columns(table.features, table.labels)
         if table.n_incomplete:
-            gaps = listed([f"{name} ({count:,})" for name, count in table.gaps.items()])
+            columns = listed([f"{name} ({count:,})" for name, count in table.missing.items()])
             rows = counted(table.n_incomplete, "row")
-            self.add("Imputed" if imputed else "Left out", f"{rows} with cells missing in {gaps}")
+            self.add(
+                "Imputed" if imputed else "Left out", f"{rows} with cells missing in {columns}"
+            )
         self._notices += table.notices
 
     def add_columns(self, features: list[str], labels: dict[str, str]) -> None:
@@ -94,7 +96,7 @@ class Summary:
         # The dropped variance, times the divisor, is the sum of the squared errors of all cells.
         error = math.sqrt(spectrum.residual * (units.divisor / units.weight) / model.layout.width)
         scale = "standard deviations" if units.standardised else "in the data's units"
-        loss = f"{error:.3g} a cell on the way back (root mean square, {scale})"
+        loss = f"{error:.3g} per cell (RMS reconstruction error, {scale})"
         self.add("Loss", loss if error else "none", rms_error=error)
 
     def add_units(self, model: Model, features: list[str]) -> None:
@@ -132,7 +134,7 @@ class Summary:
                 self.facts.setdefault("written", {})[content] = str(place)
                 self._is_output_taken |= is_standard_output(place)
 
-    def add_output(self, content: str, output: str | None, table: Table) -> None:
+    def add_output(self, content: str, output: str | None, table: DataTable) -> None:
         """Name the table that was written, and say so if it could not hold the labels."""
         self.add_written(**{content: output})
         if output is not None and table.labels and output_format(output) == "npy":

@@ -112,7 +112,7 @@ def test_column_of_vectors(read, tmp_path, dtype):
 def test_any_nan_is_a_missing_cell(read, tmp_path):
     signalling = np.array([0x7FF0_0000_0000_0001]).view(float)
     pl.DataFrame({"a": np.r_[signalling, 1.5, 4]}).write_ipc(tmp_path / "a.arrow")
-    assert read(tmp_path / "a.arrow").gaps == {"a": 1}
+    assert read(tmp_path / "a.arrow").missing == {"a": 1}
 
 
 def test_parquet_with_features_in_rows(read, tmp_path):

@@ -36,7 +36,7 @@ def test_an_empty_first_cell_above_measurements_may_be_a_gap(read):
     content = text(",52.3,15.5", labels=None)
     with pytest.raises(TableError, match="may be names or data"):
         read(content)
-    assert read(content, header=False).gaps == {"x1": 1}
+    assert read(content, header=False).missing == {"x1": 1}
     assert read(text(",52.3,15.5", labels=None, values=np.sort(MIXED, 0) + np.c_[:6])).has_header
 
 

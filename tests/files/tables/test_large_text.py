@@ -54,7 +54,7 @@ def test_form_equals_its_clean_twin(read, small_blocks, form):
 class TestLateInTheFile:
     def test_missing_cell(self, read):
         table = read(text(changed(2, "NA")))
-        assert (table.gaps, np.flatnonzero(~table.complete).tolist()) == ({"b": 1}, [LATE])
+        assert (table.missing, np.flatnonzero(~table.complete).tolist()) == ({"b": 1}, [LATE])
 
     def test_stray_text(self, read):
         with pytest.raises(TableError, match=f"line {LATE + 2:,}, column 'b' has 'oops'"):

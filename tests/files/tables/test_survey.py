@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from sphering.files.tables import Table, TableError
+from sphering.files.tables import DataTable, TableError
 
 A = ["1.5", "2.25", "7.5", "0.5", "3.75", "6.5", "2.5", "9.25", "4.5", "8.75"]
 B = ["12", "7", "30", "7", "150", "4", "61", "9", "25", "3"]
@@ -73,7 +73,7 @@ def test_repeated_names_are_numbered(read):
 @pytest.mark.parametrize("marker", ["", " ", "NA", "n/a", "NaN", "?", "-", "#DIV/0!"])
 def test_missing_cell_keeps_its_row(read, marker, row):
     table = read(table_of(kind=list("abcdefghij"), a=with_cell(A, row, marker), b=B))
-    assert (table.features, table.n_incomplete, table.gaps) == (["a", "b"], 1, {"a": 1})
+    assert (table.features, table.n_incomplete, table.missing) == (["a", "b"], 1, {"a": 1})
     assert_array_equal(table.complete, np.arange(10) != row)
 
 
@@ -91,10 +91,10 @@ def test_empty_rows_can_be_kept(read):
 
 
 def test_over_a_fifth_of_the_rows_missing(read):
-    Table.check_gaps(read(table_of(a=["NA"] * 2 + A[2:], b=B)))
+    DataTable.check_missing(read(table_of(a=["NA"] * 2 + A[2:], b=B)))
     content = table_of(a=["NA"] * 3 + A[3:], b=B)
     with pytest.raises(TableError, match=r"3 of 10 rows .* 'a' \(3\).*--labels.*--missing drop"):
-        Table.check_gaps(read(content))
+        DataTable.check_missing(read(content))
     assert read(content, labels=("a",)).n_incomplete == 0
 
 

@@ -10,25 +10,25 @@ from numpy.typing import NDArray
 
 from sphering.core.precision import DOUBLE
 from sphering.files.tables import limits
-from sphering.files.tables.cells import Cells, Grid
+from sphering.files.tables.cells import CellGrid, Cells
 from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Indices, Kind, Mask, apply_marks
 from sphering.files.tables.options import ReadOptions
-from sphering.files.tables.rows import Rows
+from sphering.files.tables.rows import DataRows
 from sphering.files.tables.survey import Survey
-from sphering.files.tables.table import Batch, Table, complete_rows
+from sphering.files.tables.table import Batch, DataTable, complete_rows
 
 _FEWEST_ROWS = 256
 
 
-def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) -> Table:
+def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], None]) -> DataTable:
     """Read `grid` once. A table that is small enough stays in memory, and is not parsed again."""
-    rows = Rows(grid, options.keep_empty_rows)
+    rows = DataRows(grid, options.keep_empty_rows)
     survey, kept = rows.settle(lambda: _surveyed(rows, options, progress))
 
     features, comma = survey.conclude()
     reasons = {j: why for why, mask in survey.reasons().items() for j in np.flatnonzero(mask)}
-    # A column with neither a name nor a cell is only a gap in the layout.
+    # A column with neither a name nor a cell is only a spacer.
     is_named = np.array([bool(name) for name in grid.header or [""] * grid.width])
     exists = is_named | (survey.counts[Kind.BLANK] < survey.rows)
     labels = np.array(sorted(j for j in reasons if exists[j]), np.intp)
@@ -39,8 +39,8 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
     def convert(cells: Cells) -> Batch:
         values = _values(cells, features, comma).astype(dtype, copy=False)
         columns = [cells.column(j).alias(names[j]) for j in labels.tolist()]
-        has_gaps = np.isnan(cells.sums[features]).any()
-        complete = complete_rows(values) if has_gaps else np.ones(len(values), bool)
+        has_missing = np.isnan(cells.sums[features]).any()
+        complete = complete_rows(values) if has_missing else np.ones(len(values), bool)
         return Batch(values, columns, complete)
 
     def read_again() -> Iterator[Batch]:
@@ -57,8 +57,8 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
     def batches() -> Iterator[Batch]:
         return _joined(read_again()) if held is None else iter(held)
 
-    gaps = survey.counts[: Kind.TEXT, features].sum(axis=0)
-    return Table(
+    missing = survey.counts[: Kind.TEXT, features].sum(axis=0)
+    return DataTable(
         form=grid.form(),
         columns=[names[j] for j in sorted([*features, *labels])],
         features=[names[j] for j in features],
@@ -66,8 +66,8 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
         labels={names[j]: reasons[j] for j in labels},
         has_header=grid.header is not None,
         n_rows=survey.rows,
-        n_incomplete=sum(int((~b.complete).sum()) for b in batches()) if gaps.any() else 0,
-        gaps={names[j]: int(count) for j, count in zip(features, gaps, strict=True) if count},
+        n_incomplete=sum(int((~b.complete).sum()) for b in batches()) if missing.any() else 0,
+        missing={names[j]: int(count) for j, count in zip(features, missing, strict=True) if count},
         skipped=rows.skipped,
         notices=survey.notices(labels),
         batches=batches,
@@ -76,7 +76,7 @@ def assemble(grid: Grid, options: ReadOptions, progress: Callable[[int], None]) 
 
 
 def _surveyed(
-    rows: Rows, options: ReadOptions, progress: Callable[[int], None]
+    rows: DataRows, options: ReadOptions, progress: Callable[[int], None]
 ) -> tuple[Survey, list[Cells] | None]:
     """The survey of one reading and, if they are worth keeping, its blocks."""
     survey, size = Survey(rows.grid, options), 0

@@ -181,7 +181,7 @@ class Cells:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grid:
+class CellGrid:
     """A table that has been found in its file, before its columns are understood.
 
     Attributes

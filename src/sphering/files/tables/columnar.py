@@ -9,7 +9,7 @@ import polars as pl
 
 from sphering.core.precision import DType
 from sphering.files.tables import limits
-from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.errors import TableError, damaged
 from sphering.files.tables.options import ReadOptions
 
@@ -25,10 +25,10 @@ Polars' own `collect_batches` decodes each group once, but reads over a gigabyte
 """
 
 
-def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
+def columnar_grid(path: Path, form: str, options: ReadOptions) -> CellGrid:
     """The table in a file of `form` "Parquet" or "Arrow"."""
     with damaged(form, OSError):
-        source = _spread_vectors(_scan(path.resolve(), form))
+        source = _expand_vectors(_scan(path.resolve(), form))
         schema = source.collect_schema()
         limits.check_columns(len(schema))
         height = source.select(pl.len()).collect().item()
@@ -43,7 +43,7 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> Grid:
                 cells = Cells.from_frame(frame, index * step + 1 + np.arange(len(frame)), point)
                 yield replace(cells, originals={j: c for j, c in enumerate(stored) if not point[j]})
 
-    return Grid(
+    return CellGrid(
         form=lambda: form,
         width=len(schema),
         header=schema.names(),
@@ -79,7 +79,7 @@ def _scan(path: Path, form: str) -> pl.LazyFrame:
         return pl.read_ipc_stream(file).lazy()
 
 
-def _spread_vectors(source: pl.LazyFrame) -> pl.LazyFrame:
+def _expand_vectors(source: pl.LazyFrame) -> pl.LazyFrame:
     """Give each entry of a column of float vectors, such as embeddings, a column of its own."""
     for name, dtype in source.collect_schema().items():
         if isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_float():

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.decoding import EDGE_BYTES, TextFile
 from sphering.files.tables.dialect import Dialect
 from sphering.files.tables.errors import TableError
@@ -26,7 +26,7 @@ Block = TypeVar("Block")
 Parsed = Callable[[], Cells]
 """A block that has been split into cells. Calling it reads them."""
 
-_FEWEST_SAMPLE_LINES = 12
+_FEWEST_PREVIEW_LINES = 12
 """Enough for a few titles, a header and rows to compare it with, however long the lines are."""
 
 _FEWEST_FRAME_ROWS = 512
@@ -47,13 +47,13 @@ _NUMBER = re.compile(r"\s*[-+]?[0-9][-+0-9.,eE]*\s*")
 _LIKELY_MARKS = {",": ".", ";": ","}
 
 
-def text_grid(path: Path, options: ReadOptions) -> Grid:
+def text_grid(path: Path, options: ReadOptions) -> CellGrid:
     """Find the table in the text file at `path`."""
     file = TextFile(path, options.encoding)
     found = sniff(_head(file), options)
     layout, dialect = found.layout, found.dialect
     layout.check()
-    return Grid(
+    return CellGrid(
         form=lambda: str(dialect) + (f", {file.encoding}" if file.encoding else ""),
         width=layout.width,
         header=layout.header,
@@ -70,9 +70,9 @@ def _head(file: TextFile) -> bytes:
     with closing(file.chunks()) as chunks:
         for chunk in chunks:
             head += chunk
-            if head.count(b"\n") >= _FEWEST_SAMPLE_LINES or len(head) >= limits.MAX_LINE_BYTES:
+            if head.count(b"\n") >= _FEWEST_PREVIEW_LINES or len(head) >= limits.MAX_LINE_BYTES:
                 break
-    fewest = len(head) - len(_after(head, _FEWEST_SAMPLE_LINES))
+    fewest = len(head) - len(_after(head, _FEWEST_PREVIEW_LINES))
     return head[: max(fewest, head.rfind(b"\n", 0, EDGE_BYTES) + 1)]
 
 

@@ -22,7 +22,7 @@ _RULE = re.compile("[-=_+:]+")
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableStart:
     """The table's names, the index of its first row of data, and what was passed over.
 
     `doubt` is the text of that row, if it may as well be the header.
@@ -43,7 +43,7 @@ class Layout:
             )
 
 
-class Sample:
+class Preview:
     """The first rows of a file, fitted to the width that most of their numbers agree on.
 
     `rows` keeps the text at its own length. `values` and the masks `is_number`, `is_text` and
@@ -110,125 +110,125 @@ class Sample:
         return bool(self.used[0] and self.used[-1] and names)
 
 
-def find_layout(sample: Sample, options: ReadOptions) -> Layout | None:
-    """Where the table starts in `sample`, or None if it has no numbers."""
+def find_layout(preview: Preview, options: ReadOptions) -> TableStart | None:
+    """Where the table starts in `preview`, or None if it has no numbers."""
     if options.expected and options.header is not False and not options.features_in_rows:
         wanted = set(options.expected)
-        named = next((i for i, row in enumerate(sample.rows) if wanted <= set(row)), None)
+        named = next((i for i, row in enumerate(preview.rows) if wanted <= set(row)), None)
         if named is not None:
-            return _layout(sample, named)
-    first = _first_data_row(sample)
+            return _layout(preview, named)
+    first = _first_data_row(preview)
     if first is None:
         return None
-    header = _names_above(sample, first)
+    header = _names_above(preview, first)
     if options.header is False:
-        return _layout(sample, None, first if header is None else header)
+        return _layout(preview, None, first if header is None else header)
     if header is not None:
-        return _layout(sample, header)
-    if is_header := options.header or _is_header_of_numbers(sample, first):
-        return _layout(sample, first)
-    doubt = None if is_header is False else ", ".join(compress(sample.rows[first], sample.used))
+        return _layout(preview, header)
+    if is_header := options.header or _is_header_of_numbers(preview, first):
+        return _layout(preview, first)
+    doubt = None if is_header is False else ", ".join(compress(preview.rows[first], preview.used))
     # Rows with most of their numbers missing belong to the table too.
-    while first and sample.regular[first - 1] and _is_sparse_data(sample, first - 1):
+    while first and preview.regular[first - 1] and _is_sparse_data(preview, first - 1):
         first -= 1
-    return replace(_layout(sample, None, first), doubt=doubt)
+    return replace(_layout(preview, None, first), doubt=doubt)
 
 
-def _layout(sample: Sample, header: int | None, first: int = 0) -> Layout:
+def _layout(preview: Preview, header: int | None, first: int = 0) -> TableStart:
     def passed_over(rows: list[list[str]]) -> list[str]:
         return [" ".join(filter(None, row)) for row in rows if any(row)]
 
     if header is None:
-        return Layout(sample.width, None, first, passed_over(sample.rows[:first]))
-    names = [""] * sample.is_short(header) + sample.rows[header]
+        return TableStart(preview.width, None, first, passed_over(preview.rows[:first]))
+    names = [""] * preview.is_short(header) + preview.rows[header]
     # NumPy writes its header as a comment.
-    names = names[1:] if names[0] == "#" and len(names) == sample.width + 1 else names
+    names = names[1:] if names[0] == "#" and len(names) == preview.width + 1 else names
     names[0] = names[0].removeprefix("# ")
-    while len(names) > max(sample.width, 1) and not names[-1]:
+    while len(names) > max(preview.width, 1) and not names[-1]:
         names.pop()
-    names += [""] * (sample.width - len(names))
-    start = header + 1 + _is_units(sample, header + 1)
-    above = passed_over(sample.rows[:header] + sample.rows[header + 1 : start])
-    return Layout(len(names), names, start, above)
+    names += [""] * (preview.width - len(names))
+    start = header + 1 + _is_units(preview, header + 1)
+    above = passed_over(preview.rows[:header] + preview.rows[header + 1 : start])
+    return TableStart(len(names), names, start, above)
 
 
-def _first_data_row(sample: Sample) -> int | None:
+def _first_data_row(preview: Preview) -> int | None:
     """The first row whose number columns hold mostly numbers."""
-    is_data = (sample.numbers > sample.words) & (2 * sample.numbers >= sample.numeric.sum())
-    is_data &= sample.filled <= sample.width
+    is_data = (preview.numbers > preview.words) & (2 * preview.numbers >= preview.numeric.sum())
+    is_data &= preview.filled <= preview.width
     if not is_data.any():
-        some = np.flatnonzero(sample.numbers * sample.regular)
+        some = np.flatnonzero(preview.numbers * preview.regular)
         return int(some[0]) if some.size else None
     start = 0
     # Export details, such as "Samples: 40", can look like rows of a narrow table. They end at an
     # empty line, and a header follows.
-    for index in range(1, len(sample.rows)):
-        if not sample.filled[index - 1] and sample.is_names(index) and is_data[index:].any():
+    for index in range(1, len(preview.rows)):
+        if not preview.filled[index - 1] and preview.is_names(index) and is_data[index:].any():
             start = index
             break
-        if sample.filled[index - 1] > 2 and is_data[index - 1]:
+        if preview.filled[index - 1] > 2 and is_data[index - 1]:
             break
-        if is_data[index - 1] and not sample.is_text[index - 1, 0]:
+        if is_data[index - 1] and not preview.is_text[index - 1, 0]:
             break
     first = start + int(is_data[start:].argmax())
     # Word vectors begin with their count and their length.
-    counts = sample.rows[first]
-    if len(counts) == 2 and counts[0].isdigit() and counts[1] == str(sample.width - 1):
+    counts = preview.rows[first]
+    if len(counts) == 2 and counts[0].isdigit() and counts[1] == str(preview.width - 1):
         later = np.flatnonzero(is_data[first + 1 :])
-        if sample.width > 2 and not sample.numeric[0] and later.size:
+        if preview.width > 2 and not preview.numeric[0] and later.size:
             return first + 1 + int(later[0])
     return first
 
 
-def _names_above(sample: Sample, first: int) -> int | None:
+def _names_above(preview: Preview, first: int) -> int | None:
     """The header among the rows above `first`: the nearest that names the most columns."""
     candidates: list[int] = []
     for index in reversed(range(first)):
-        if sample.is_names(index):
+        if preview.is_names(index):
             candidates.append(index)
         elif candidates:
             break
-    named = [index for index in candidates if not _is_units(sample, index)] or candidates[-1:]
-    if sample.numeric.sum() == 1 < sample.width:
+    named = [index for index in candidates if not _is_units(preview, index)] or candidates[-1:]
+    if preview.numeric.sum() == 1 < preview.width:
         # One word in the one number column may be a slip in the data, which must not be skipped.
         named.reverse()
 
     def distinct(index: int) -> tuple[bool, int, int]:
-        row, fits = sample.rows[index], sample.filled[index] <= sample.width
-        words = sample.is_text[index] & (sample.numeric | sample.is_short(index))
+        row, fits = preview.rows[index], preview.filled[index] <= preview.width
+        words = preview.is_text[index] & (preview.numeric | preview.is_short(index))
         return fits, len(set(compress(row, words))), len(set(row) - {""})
 
     return max(named, key=distinct, default=None)
 
 
-def _is_units(sample: Sample, index: int) -> bool:
+def _is_units(preview: Preview, index: int) -> bool:
     """Whether row `index` gives the units of the number columns, or only underlines them."""
-    if index >= len(sample.rows) or sample.numbers[index] or not sample.is_text[index].any():
+    if index >= len(preview.rows) or preview.numbers[index] or not preview.is_text[index].any():
         return False
-    if _RULE.fullmatch("".join(sample.rows[index])):
+    if _RULE.fullmatch("".join(preview.rows[index])):
         return True
-    cells = zip(sample.rows[index], sample.numeric, strict=False)
+    cells = zip(preview.rows[index], preview.numeric, strict=False)
     units = [bool(_UNIT.fullmatch(cell)) for cell, numeric in cells if numeric and cell]
     return 2 * sum(units) > len(units)
 
 
-def _is_sparse_data(sample: Sample, index: int) -> bool:
-    return bool(sample.is_filled[index, sample.numeric].any() and not sample.words[index])
+def _is_sparse_data(preview: Preview, index: int) -> bool:
+    return bool(preview.is_filled[index, preview.numeric].any() and not preview.words[index])
 
 
-def _is_header_of_numbers(sample: Sample, index: int) -> bool | None:
+def _is_header_of_numbers(preview: Preview, index: int) -> bool | None:
     """Whether the first row of numbers names the columns; None if that is in doubt."""
-    if index + 1 == len(sample.rows):
+    if index + 1 == len(preview.rows):
         return False
-    corner = sample.used.argmax()
-    is_open = not sample.is_filled[index, corner]
-    if sample.is_short(index) or (is_open and _may_name_rows(sample.values[index + 1 :, corner])):
+    corner = preview.used.argmax()
+    is_open = not preview.is_filled[index, corner]
+    if preview.is_short(index) or (is_open and _may_name_rows(preview.values[index + 1 :, corner])):
         return True
-    columns = sample.is_number[index] & sample.numeric
-    rows = index + 1 + np.flatnonzero(sample.numbers[index + 1 :] * sample.regular[index + 1 :])
-    words = np.flatnonzero(sample.is_text[index])[:1]
-    labels = [sample.rows[i][j] for j in words for i in (index, *rows)]
-    found = names_columns(sample.values[index, columns], sample.values[rows][:, columns], labels)
+    columns = preview.is_number[index] & preview.numeric
+    rows = index + 1 + np.flatnonzero(preview.numbers[index + 1 :] * preview.regular[index + 1 :])
+    words = np.flatnonzero(preview.is_text[index])[:1]
+    labels = [preview.rows[i][j] for j in words for i in (index, *rows)]
+    found = names_columns(preview.values[index, columns], preview.values[rows][:, columns], labels)
     # Above measurements, an empty first cell may be a missing value.
     return (found is not False or None) if is_open else found
 

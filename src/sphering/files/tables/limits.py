@@ -4,7 +4,7 @@ from sphering.core import memory
 from sphering.files.tables.errors import TableError
 
 MAX_COLUMNS = 1_000_000
-"""Over ten times the genes of a genome, or the pixels of a 512 × 512 colour picture."""
+"""Over ten times the genes of a genome, or the pixels of a 512 × 512 colour image."""
 
 MAX_LINE_BYTES = 32 << 20
 """Room for `MAX_COLUMNS` numbers at full precision, which take 25 bytes each."""

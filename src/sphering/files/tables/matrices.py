@@ -16,13 +16,13 @@ from sphering.files.tables.decoding import TextFile
 from sphering.files.tables.errors import TableError, damaged
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.roles import chosen_columns, column_names
-from sphering.files.tables.table import Batch, Table, complete_rows
+from sphering.files.tables.table import Batch, DataTable, complete_rows
 
 _ENTRY_BYTES = 32
 """An entry's value and indices, as read and again when they are sorted by row."""
 
 
-def npy_table(path: Path, options: ReadOptions) -> Table:
+def npy_table(path: Path, options: ReadOptions) -> DataTable:
     """The array in a .npy file. With more than two axes, it is a stack of samples."""
 
     def stored() -> NDArray[Any]:
@@ -47,7 +47,7 @@ def npy_table(path: Path, options: ReadOptions) -> Table:
     return replace(table, sample_shape=shape[1:]) if is_stack else table
 
 
-def market_table(path: Path, options: ReadOptions) -> Table:
+def market_table(path: Path, options: ReadOptions) -> DataTable:
     """The matrix in a Matrix Market file. A large sparse one stays sparse."""
     import scipy.io
     import scipy.sparse
@@ -77,7 +77,7 @@ def market_table(path: Path, options: ReadOptions) -> Table:
     return _table("Matrix Market", lambda: matrix, options)
 
 
-def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> Table:
+def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> DataTable:
     """A table of the matrix, dense or sparse, that `load` returns."""
     n, width = load().shape
     names = column_names(None, width)
@@ -104,13 +104,13 @@ def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> Table:
             columns = [pl.Series(names[j], rows[:, j]) for j in labels]
             yield Batch(values, columns, complete_rows(values))
 
-    gaps, incomplete = np.zeros(len(features), np.int64), 0
+    missing, incomplete = np.zeros(len(features), np.int64), 0
     if load().dtype.kind == "f" and (is_dense or not np.isfinite(load().data).all()):
         for batch in batches():
-            gaps += np.isnan(batch.values[~batch.complete]).sum(axis=0)
+            missing += np.isnan(batch.values[~batch.complete]).sum(axis=0)
             incomplete += int((~batch.complete).sum())
     is_small = not is_dense or load().nbytes <= max(limits.KEPT_BYTES, 8 * width**2)
-    return Table(
+    return DataTable(
         form=form,
         columns=names,
         features=[names[j] for j in features],
@@ -119,7 +119,7 @@ def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> Table:
         has_header=False,
         n_rows=n,
         n_incomplete=incomplete,
-        gaps={names[j]: int(count) for j, count in zip(features, gaps, strict=True) if count},
+        missing={names[j]: int(count) for j, count in zip(features, missing, strict=True) if count},
         batches=batches,
         whole=(lambda: load()[:, selected]) if is_small else None,
     )

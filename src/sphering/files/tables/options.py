@@ -24,7 +24,7 @@ class ReadOptions:
         The features that a model needs. Where the table has them all, they are the features, in
         this order, and every other column is a label.
     keep_empty_rows
-        Take an empty row for a sample with every value missing, not for a gap in the layout.
+        Take an empty row for a sample with every value missing, not for a spacer.
     """
 
     columns: tuple[str, ...] = ()

@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sphering.files.tables.assembly import assemble
-from sphering.files.tables.cells import Grid
+from sphering.files.tables.cells import CellGrid
 from sphering.files.tables.columnar import columnar_grid
 from sphering.files.tables.decoding import GZIP_ERRORS, open_bytes
 from sphering.files.tables.delimited import text_grid
 from sphering.files.tables.errors import TableError, damaged
 from sphering.files.tables.matrices import market_table, npy_table
 from sphering.files.tables.options import ReadOptions
-from sphering.files.tables.table import Table
+from sphering.files.tables.table import DataTable
 from sphering.files.tables.transposed import transposed
 
 # The first bytes decide, not the name: standard input has none, and names are often wrong.
@@ -41,7 +41,7 @@ def open_table(
     source: str | os.PathLike[str],
     options: ReadOptions | None = None,
     progress: Callable[[int], None] = lambda rows: None,
-) -> Iterator[Table]:
+) -> Iterator[DataTable]:
     """Read the table in the file `source`, or on standard input for "-".
 
     The file is checked from end to end before the table is yielded, and `progress` is told the
@@ -91,7 +91,7 @@ def _format(path: Path) -> str:
     return form
 
 
-def _grid(path: Path, form: str, options: ReadOptions) -> Grid:
+def _grid(path: Path, form: str, options: ReadOptions) -> CellGrid:
     if form == "xlsx":
         from sphering.files.tables.workbook import workbook_grid
 

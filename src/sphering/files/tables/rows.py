@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Kind, Mask
-from sphering.files.tables.totals import Tally, is_called_total
+from sphering.files.tables.totals import ColumnSums, is_called_total
 
 _REMARK = re.compile(r"^[#*`]|:(?:\s|$)|\s=\s|^(?:sources?|notes?)\b", re.IGNORECASE)
 _SENTENCE = re.compile(r"\S+\s+\S+\s+\S")
@@ -26,10 +26,10 @@ Result = TypeVar("Result")
 _MOST_NOTES = 200
 
 
-class Rows:
+class DataRows:
     """Reads a grid's rows of data. Call `settle` first, which finds out which those are."""
 
-    def __init__(self, grid: Grid, keep_empty_rows: bool) -> None:
+    def __init__(self, grid: CellGrid, keep_empty_rows: bool) -> None:
         self.grid = grid
         self.keep_empty_rows = keep_empty_rows or grid.typed
         # The text of the totals above the end and of the notes from there on, by their lines.
@@ -70,16 +70,16 @@ class Rows:
 
     def _finding_end(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
         """Pass `blocks` on, holding back any that may end in notes until the next has come."""
-        tally = Tally(self.grid.width)
+        column_sums = ColumnSums(self.grid.width)
         held: list[Cells] = []
         self._notes, notes, top = {}, {}, None
         for cells in blocks:
             if not len(cells) or (cells.empty_rows().all() and not self.keep_empty_rows):
                 continue
             yield from held
-            tally.add(cells)
+            column_sums.add(cells)
             top = top or cells.take(np.arange(min(2, len(cells))))
-            found = np.flatnonzero(_notes(cells, tally, self.keep_empty_rows)).tolist()
+            found = np.flatnonzero(_notes(cells, column_sums, self.keep_empty_rows)).tolist()
             notes, held = {cells.lines[row]: cells.joined(row) for row in found}, [cells]
             if not notes:
                 yield held.pop()
@@ -87,10 +87,12 @@ class Rows:
         yield from held
         if self._totals:
             return  # Each further search would cost a reading.
-        self._totals = {line: text for line, text in tally.subtotals.items() if line not in notes}
+        self._totals = {
+            line: text for line, text in column_sums.subtotals.items() if line not in notes
+        }
         if top and len(top) == 2:
-            is_named = is_called_total(top, 0) and tally.explains(top, 0, slice(1))
-            if is_named or tally.holds_sums(top, 0):
+            is_named = is_called_total(top, 0) and column_sums.explains(top, 0, slice(1))
+            if is_named or column_sums.holds_sums(top, 0):
                 self._totals[top.lines[0]] = top.joined(0)
 
     def _too_long(self, cells: Cells) -> TableError:
@@ -102,13 +104,13 @@ class Rows:
         )
 
 
-def _notes(cells: Cells, tally: Tally, keep_empty_rows: bool) -> Mask:
+def _notes(cells: Cells, column_sums: ColumnSums, keep_empty_rows: bool) -> Mask:
     """The rows (n,) at the end of `cells` that are notes or totals, if the table ends here."""
     filled_rows = np.flatnonzero(~cells.empty_rows())
     tail = filled_rows[-_MOST_NOTES:]
     notes = np.zeros(len(cells), bool)
     if len(tail) > 1:
-        notes[tail[-1]] = tally.holds_sums(cells.take(tail[-2:]), 1)
+        notes[tail[-1]] = column_sums.holds_sums(cells.take(tail[-2:]), 1)
     if not tail.size or not (cells.kinds[tail[-1]] == Kind.TEXT).any():
         return notes
     start = tail[-1] if notes.any() else len(cells)
@@ -118,7 +120,7 @@ def _notes(cells: Cells, tally: Tally, keep_empty_rows: bool) -> Mask:
     numbers = (kinds >= Kind.PLAIN).sum(axis=1)
     # Notes put words in the number columns, so those are told from the fullest rows.
     body = kinds[2 * numbers >= max(numbers.max(), 1)]
-    numeric = (tally.numbers > tally.words) | (
+    numeric = (column_sums.numbers > column_sums.words) | (
         (body >= Kind.PLAIN).sum(axis=0) > (body == Kind.TEXT).sum(axis=0)
     )
     used = np.count_nonzero(numeric | (body != Kind.BLANK).any(axis=0))
@@ -135,7 +137,7 @@ def _notes(cells: Cells, tally: Tally, keep_empty_rows: bool) -> Mask:
         if values and (is_total or _STATISTIC.fullmatch(name) or _SHORT_STATISTIC.fullmatch(name)):
             # Statistics go together, once a total or a mean among them fits the rows above.
             total = i if is_total else total
-            fits = total is not None and tally.explains(last, total, slice(i, None))
+            fits = total is not None and column_sums.explains(last, total, slice(i, None))
             is_open = not fits or bool(_SHORT_STATISTIC.fullmatch(name))
             start = start if is_open else tail[i]
             continue
@@ -146,12 +148,12 @@ def _notes(cells: Cells, tally: Tally, keep_empty_rows: bool) -> Mask:
         if values >= max(words, 1) and 2 * filled > used and not (ragged and _REMARK.search(text)):
             break
         # What is left is a note, or a row with a label and little else, or one with a slip in it.
-        after_gap = i > 0 and last.lines[i] > last.lines[i - 1] + 1
+        after_blank = i > 0 and last.lines[i] > last.lines[i - 1] + 1
         if words:
             is_prose = words > 2 and len(set(last.row(i))) >= filled
-            is_note = after_gap or ragged or (not values and (filled < used or is_prose))
+            is_note = after_blank or ragged or (not values and (filled < used or is_prose))
         else:
-            unlike_data = after_gap or ragged or _SENTENCE.search(text)
+            unlike_data = after_blank or ragged or _SENTENCE.search(text)
             is_note = (ragged or not keep_empty_rows) and not values and unlike_data
         if is_note or (_REMARK.search(text) and (words or ragged or not keep_empty_rows)):
             start = tail[i]

@@ -6,7 +6,7 @@ from itertools import compress
 
 from sphering.files.tables.dialect import BLANK, Dialect
 from sphering.files.tables.errors import TableError
-from sphering.files.tables.layout import Layout, Sample, find_layout
+from sphering.files.tables.layout import Preview, TableStart, find_layout
 from sphering.files.tables.options import ReadOptions
 
 _SEPARATORS = ",\t;|"
@@ -22,7 +22,7 @@ class Reading:
     """The table that a dialect finds. `line` is that of its first row of data, counted from 0."""
 
     dialect: Dialect
-    layout: Layout
+    layout: TableStart
     line: int
     digits: int
     rows: int
@@ -93,18 +93,18 @@ def _best(head: bytes, dialects: list[Dialect], options: ReadOptions) -> Reading
 
 def _read(head: bytes, dialect: Dialect, options: ReadOptions) -> Reading | None:
     rows, lines = dialect.split(dialect.prepare(head))
-    sample = Sample(rows)
-    layout = find_layout(sample, options)
+    preview = Preview(rows)
+    layout = find_layout(preview, options)
     if layout is None:
         return None
-    body = [index for index in range(layout.start, len(rows)) if sample.regular[index]]
+    body = [index for index in range(layout.start, len(rows)) if preview.regular[index]]
     # A header of numbers is data under another dialect, so its digits count as well.
-    counted = sample.is_number & sample.numeric & sample.regular[:, None]
+    counted = preview.is_number & preview.numeric & preview.regular[:, None]
     numbers = "".join(
         "".join(compress(row, chosen))
-        for row, chosen in zip(sample.rows, counted.tolist(), strict=True)
+        for row, chosen in zip(preview.rows, counted.tolist(), strict=True)
     )
-    words = [cell for i in body[:5] for cell in compress(sample.rows[i], sample.is_text[i])]
+    words = [cell for i in body[:5] for cell in compress(preview.rows[i], preview.is_text[i])]
     header_rows = layout.header is not None
     return Reading(
         dialect,
@@ -113,5 +113,5 @@ def _read(head: bytes, dialect: Dialect, options: ReadOptions) -> Reading | None
         digits=sum(map(numbers.count, "0123456789")),
         rows=len(body) + header_rows,
         is_joined=any(map(_JOINED_NUMBERS.fullmatch, words)),
-        is_tidy=sample.width > 1 and len(body) + header_rows == sum(sample.filled > 0),
+        is_tidy=preview.width > 1 and len(body) + header_rows == sum(preview.filled > 0),
     )

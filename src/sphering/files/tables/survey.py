@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.errors import TableError, listed, quoted
 from sphering.files.tables.numbers import Floats, Indices, Kind, Mask
 from sphering.files.tables.options import ReadOptions
@@ -25,7 +25,7 @@ class Survey:
     column's first cell of each kind that a message may have to show.
     """
 
-    def __init__(self, grid: Grid, options: ReadOptions) -> None:
+    def __init__(self, grid: CellGrid, options: ReadOptions) -> None:
         self.grid = grid
         self.names = column_names(grid.header, grid.width)
         self.chosen, labels = chosen_columns(self.names, options)
@@ -73,14 +73,14 @@ class Survey:
         typed = np.ones(self.grid.width, bool)
         typed[columns] = False
         self.counts[Kind.PLAIN, typed] += len(cells)
-        gaps = np.flatnonzero(~np.isfinite(cells.sums))
-        for j in gaps[np.isinf(cells.values[:, gaps]).any(axis=0)].tolist():
+        missing = np.flatnonzero(~np.isfinite(cells.sums))
+        for j in missing[np.isinf(cells.values[:, missing]).any(axis=0)].tolist():
             row = np.isinf(cells.values[:, j]).argmax()
             self.examples.setdefault((Kind.PLAIN, j), (cells.lines[row], "infinity"))
-        gaps = gaps[typed[gaps]]
-        blank = np.isnan(cells.values[:, gaps]).sum(axis=0)
-        self.counts[Kind.BLANK, gaps] += blank
-        self.counts[Kind.PLAIN, gaps] -= blank
+        missing = missing[typed[missing]]
+        blank = np.isnan(cells.values[:, missing]).sum(axis=0)
+        self.counts[Kind.BLANK, missing] += blank
+        self.counts[Kind.PLAIN, missing] -= blank
         if not columns.size:
             return
 
@@ -233,7 +233,7 @@ class Survey:
 
 
 def _are_dates(values: Floats) -> Mask:
-    """The columns of whole `values` (n, d) that hold only days written as 20240315, or gaps."""
+    """The columns of whole `values` (n, d) that hold only days written as 20240315, or NaN."""
     filled = ~np.isnan(values)
     days, is_date = values[filled], np.ones(values.shape, bool)
     year, month, day = days // 10_000, days // 100 % 100, days % 100

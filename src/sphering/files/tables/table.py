@@ -43,7 +43,7 @@ def complete_rows(values: NDArray[Any]) -> Mask:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class DataTable:
     """Features and labels, with the counts that a summary needs.
 
     Attributes
@@ -62,7 +62,7 @@ class Table:
         Whether the names come from the file. If not, they are x1, x2, … by position.
     n_rows, n_incomplete
         The count of all rows, and of those with a missing cell.
-    gaps
+    missing
         The count of missing cells in each feature that has any.
     sample_shape
         The shape of a row, if the table is a stack of samples with several axes.
@@ -84,17 +84,17 @@ class Table:
     has_header: bool
     n_rows: int
     n_incomplete: int
-    gaps: dict[str, int]
+    missing: dict[str, int]
     sample_shape: tuple[int, ...] = ()
     skipped: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     batches: Callable[[], Iterator[Batch]]
     whole: Callable[[], Any] | None
 
-    def check_gaps(self) -> None:
+    def check_missing(self) -> None:
         """Refuse to go on if leaving out the incomplete rows would lose over a fifth of them."""
         if self.n_incomplete > _MOST_ROWS_LOST * self.n_rows:
-            worst = sorted(self.gaps.items(), key=lambda item: -item[1])
+            worst = sorted(self.missing.items(), key=lambda item: -item[1])
             raise TableError(
                 f"{self.n_incomplete:,} of {self.n_rows:,} rows have missing cells, in "
                 f"{listed([f'{quoted(name)} ({count:,})' for name, count in worst])}. Set such "

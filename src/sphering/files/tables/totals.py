@@ -33,7 +33,7 @@ def is_called_total(cells: Cells, row: int) -> bool:
     return any(map(_TOTAL.fullmatch, cells.row(row)))
 
 
-class Tally:
+class ColumnSums:
     """Running sums and counts of each of w columns, against which totals are checked.
 
     A column's decimal mark may not be known yet, so `sums` (2, w) has one sum for each mark.
@@ -54,11 +54,11 @@ class Tally:
         values = _by_mark(cells)
         self._find_subtotals(cells, values)
         sums = values.sum(axis=1) if len(values) > 1 else cells.sums[None].copy()
-        gaps = np.isnan(sums[0])
-        sums[:, gaps] = np.nansum(values[..., gaps], axis=1)
+        missing = np.isnan(sums[0])
+        sums[:, missing] = np.nansum(values[..., missing], axis=1)
         self.sums += sums
         self.numbers += len(cells)
-        self.numbers[gaps] -= np.isnan(cells.values[:, gaps]).sum(axis=0)
+        self.numbers[missing] -= np.isnan(cells.values[:, missing]).sum(axis=0)
         self.words[cells.text_columns] += (cells.kinds == Kind.TEXT).sum(axis=0)
 
     def _find_subtotals(self, cells: Cells, values: Floats) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.decoding import EDGE_BYTES
 from sphering.files.tables.errors import TableError, quoted
 from sphering.files.tables.numbers import Indices, Kind, Mask
 from sphering.files.tables.roles import IDENTIFIER, column_names
-from sphering.files.tables.rows import Rows
+from sphering.files.tables.rows import DataRows
 
 _CELL_BYTES = 48
 """A cell's text and number, and their turned copies."""
@@ -24,7 +24,7 @@ _FIRST_SAMPLES = 8
 class _Whole:
     """All n × w cells of a grid, and the count of `numbers` and of `words` in each column (w,)."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: DataRows) -> None:
         grid = rows.grid
         # Every cell's text is kept, but spellings matter here only for the totals' decimal mark.
         hints = Hints.none(grid.width)
@@ -52,9 +52,9 @@ class _Whole:
         return self._text.gather((self._starts[rows] + self._strides[rows] * columns).ravel())
 
 
-def transposed(grid: Grid, keep_empty_rows: bool) -> Grid:
+def transposed(grid: CellGrid, keep_empty_rows: bool) -> CellGrid:
     """Each column of `grid` becomes a row. Its header becomes a column of labels."""
-    rows = Rows(grid, keep_empty_rows=False)
+    rows = DataRows(grid, keep_empty_rows=False)
     whole = rows.settle(lambda: _Whole(rows))
     lines, numbers, words = whole.lines, whole.numbers, whole.words
 

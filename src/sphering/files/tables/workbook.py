@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.cells import Cells, Grid, Hints
+from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.errors import TableError, damaged, listed, quoted
-from sphering.files.tables.layout import Layout, Sample, find_layout
+from sphering.files.tables.layout import Preview, TableStart, find_layout
 from sphering.files.tables.options import ReadOptions
 
-_SAMPLE_CELLS = 50_000
-_FEWEST_SAMPLE_ROWS = 50
+_PREVIEW_CELLS = 50_000
+_FEWEST_PREVIEW_ROWS = 50
 
 _CELL_BYTES = 64
 """The parser's 32 for a cell, and its text and its number in Polars."""
@@ -33,7 +33,7 @@ _LONGEST_TAG = 256
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 
-def workbook_grid(path: Path, options: ReadOptions) -> Grid:
+def workbook_grid(path: Path, options: ReadOptions) -> CellGrid:
     """Find the table on the chosen sheet or, if none is chosen, on the one that has a table."""
     with damaged("an xlsx workbook", fastexcel.FastExcelError, OSError, *_ZIP_ERRORS):
         _check_size(path)
@@ -115,27 +115,27 @@ def _column_number(letters: bytes) -> int:
 
 def _sheet_grid(
     book: fastexcel.ExcelReader, name: str, options: ReadOptions
-) -> tuple[Grid, Layout, bool] | None:
+) -> tuple[CellGrid, TableStart, bool] | None:
     """The table on a sheet, if it has one, and whether it has several columns of numbers."""
     sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     if not sheet.width or (sheet.visible != "visible" and options.sheet is None):
         return None
     frame = _exact_text(book, sheet)
-    head = frame.head(max(_FEWEST_SAMPLE_ROWS, _SAMPLE_CELLS // frame.width)).fill_null("")
-    sample = Sample([list(row) for row in head.iter_rows()])
-    layout = find_layout(sample, options)
+    head = frame.head(max(_FEWEST_PREVIEW_ROWS, _PREVIEW_CELLS // frame.width)).fill_null("")
+    preview = Preview([list(row) for row in head.iter_rows()])
+    layout = find_layout(preview, options)
     if layout is None:
         return None
 
     def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
-        step = max(_FEWEST_SAMPLE_ROWS, limits.BLOCK_BYTES // 8 // frame.width)
+        step = max(_FEWEST_PREVIEW_ROWS, limits.BLOCK_BYTES // 8 // frame.width)
         # A short last block could part the notes from the table's end, so it joins the one before.
         starts = range(layout.start, max(len(frame) - step // 2, layout.start + 1), step)
         for start, stop in zip(starts, [*starts[1:], len(frame)], strict=True):
             rows = frame[start:stop]
             yield Cells.from_frame(rows, start + 1 + np.arange(len(rows)), hints().point)
 
-    grid = Grid(
+    grid = CellGrid(
         form=lambda: f"sheet {quoted(name)}",
         width=frame.width,
         header=layout.header and layout.header + [""] * (frame.width - layout.width),
@@ -144,11 +144,11 @@ def _sheet_grid(
         decimal=options.decimal,
         place=lambda row, column: f"row {row:,}",
     )
-    return grid, layout, bool(sample.numeric.sum() > 1)
+    return grid, layout, bool(preview.numeric.sum() > 1)
 
 
 def _exact_text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
-    """Mend fastexcel's text, which rounds numbers to nine decimals and adds to dates and times."""
+    """Correct fastexcel's text, which rounds numbers to nine decimals and pads dates and times."""
 
     def cells_as(dtype: fastexcel.DType) -> pl.Series:
         typed = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes=dtype)

@@ -142,10 +142,10 @@ def _opened(target: str | os.PathLike[str]) -> Iterator[_Output]:
 
 def _frame(batch: Batch, names: Sequence[str], order: Sequence[str]) -> pl.DataFrame:
     values = np.asfortranarray(batch.values)
-    gaps = not batch.complete.all()
+    has_nan = not batch.complete.all()
     label_names = distinct([label.name for label in batch.labels], reserved=names)
     columns = [label.alias(name) for label, name in zip(batch.labels, label_names, strict=True)]
-    columns += [pl.Series(name, values[:, j], nan_to_null=gaps) for j, name in enumerate(names)]
+    columns += [pl.Series(name, values[:, j], nan_to_null=has_nan) for j, name in enumerate(names)]
     position = {name: index for index, name in enumerate(order)}
     columns.sort(key=lambda column: position.get(column.name, -1))
     # From a list, Polars would give a name of its own to a column that has none.
