@@ -36,6 +36,8 @@ def prose(thing) -> str:
     for title, body in zip(rest[::2], rest[1::2], strict=True):
         if title == "Examples":
             parts.append(f"```pycon\n{body}\n```")
+        elif title == "References":
+            parts += [f"{title}:", body]
         else:
             parts += [f"{title}:", "\n".join(map(field, re.split(r"\n(?=\S)", body)))]
     return "\n\n".join(parts)

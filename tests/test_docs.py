@@ -7,12 +7,21 @@ import runpy
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import sphering
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCE = Path(sphering.__file__).parent
+
+
+@pytest.fixture(autouse=True)
+def figures():
+    """Draw without a screen, and close the figures: Matplotlib warns when 20 are open."""
+    pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
 
 
 def examples(page):
@@ -22,7 +31,6 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
     namespace = {"__name__": "example"}
     for example in examples(page):
         lines_before = "\n" * example.string.count("\n", 0, example.start(1))

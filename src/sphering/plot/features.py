@@ -29,10 +29,33 @@ _LOADINGS = 3
 def correlation_circle(
     est: Any, *, components: Sequence[int] = (0, 1), ax: Axes | None = None
 ) -> Axes:
-    """Draw each feature's correlations with two components, which are counted from 0.
+    """Draw each feature's correlations with two components.
 
-    An arrow that reaches the circle is wholly in their plane. Of many features, some of the
-    longest get arrows and the others dots.
+    A feature whose arrow reaches the circle lies entirely in the plane of those components. With
+    over 16 features, eight long arrows that differ are drawn, and the other features are dots.
+
+    Parameters
+    ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    components : pair of int, default=(0, 1)
+        The two components, counted from 0.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.correlation_circle(PCA(scale=True).fit(X), components=(0, 2))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('PC1 (73.0%)', 'PC3 (3.7%)')
     """
     model = model_of(est)
     plane = checked_plane(model, components)
@@ -57,7 +80,34 @@ def correlation_circle(
 
 
 def loadings(est: Any, *, components: Sequence[int] | None = None, ax: Axes | None = None) -> Axes:
-    """Draw the axes' entries, by default the first three's: as bars, or as curves for spectra."""
+    """Draw the loadings: the weight of each feature in each principal axis.
+
+    Up to 20 features are drawn as bars. More are drawn as curves if neighbouring loadings are
+    similar, as in spectra. Otherwise the 20 features with the largest loadings get bars.
+
+    Parameters
+    ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    components : sequence of int, optional
+        The components, counted from 0. By default, the first three.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.loadings(PCA().fit(X), components=[0, 1])
+    >>> [entry.get_text() for entry in ax.get_legend().texts]
+    ['PC1', 'PC2']
+    """
     model = model_of(est)
     axes, names = model.spectrum.axes, text.shortened(feature_names(model))
     chosen = range(min(_LOADINGS, model.spectrum.rank)) if components is None else components

@@ -16,12 +16,60 @@ _LONGEST_NAME = 18  # Names stand on two sides here, so long ones shrink the map
 
 
 def covariance(X: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the covariance of X as a heat map."""
+    """Draw the covariance matrix of X as a heat map.
+
+    With over 1,024 columns, evenly spaced ones are shown.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d)
+        The rows, in any form that `fit` takes.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.covariance(X)
+    >>> ax.get_yticklabels()[0].get_text()
+    'sepal length (cm)'
+    """
     return HeatMap(Side.of(X)).draw(ax, "covariance")
 
 
 def correlation(X: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the correlation of X as a heat map."""
+    """Draw the correlation matrix of X as a heat map.
+
+    With over 1,024 columns, evenly spaced ones are shown.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d)
+        The rows, in any form that `fit` takes.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.correlation(X)
+    >>> [entry.get_text() for entry in ax.texts[:4]]
+    ['1.00', '−0.12', '0.87', '0.82']
+    """
     return HeatMap(Side.of(X)).draw(ax, "correlation")
 
 

@@ -26,27 +26,130 @@ Panel = tuple[Array, str]
 
 
 def pictures(est: Any, X: Any, count: int = 4, *, ax: Axes | None = None) -> Axes:
-    """Draw the first `count` images of X, above their scores and their reconstructions.
+    """Draw the first images of X, above their scores and their reconstructions.
 
-    X is a stack, `Batches`, or a list of images. Scores are shown with zero as middle grey.
+    Scores are shown with zero as middle grey, and are left out if they are principal components.
+
+    Parameters
+    ----------
+    est : PCA, Whitener, BlockWhitener or ConvWhitener
+        An estimator fitted on images.
+    X : ndarray, Batches or list of ndarray
+        The images. Those in batches or in a list may differ in size, if `est` allows it.
+    count : int, default=4
+        The number of images to draw.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sphering import ConvWhitener, plot
+    >>> X = load_digits().images
+    >>> ax = plot.pictures(ConvWhitener(3).fit(X), X, count=2)
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['Original', 'Whitened', 'Restored']
     """
     return trip_grid(arrays.round_trips(arrays.any_model(est), X, _checked(count))).draw(ax)
 
 
 def components(est: Any, count: int = 16, *, ax: Axes | None = None) -> Axes:
-    """Draw the leading components of the images, or of shared tiles or patches, as images."""
+    """Draw the leading principal axes as images, each with its explained variance ratio.
+
+    They are the axes of whole images, of the tiles of a `BlockWhitener`, which must have
+    `shared=True`, or of the patches of a `ConvWhitener`.
+
+    Parameters
+    ----------
+    est : PCA, Whitener, BlockWhitener or ConvWhitener
+        An estimator fitted on images.
+    count : int, default=16
+        The largest number of components to draw.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sphering import PCA, plot
+    >>> X = load_digits().images
+    >>> ax = plot.components(PCA().fit(X), count=2)
+    >>> [title.get_text() for title in ax.texts]
+    ['PC1 · 14.9%', 'PC2 · 13.6%']
+    """
     return component_grid(arrays.any_model(est), _checked(count)).draw(ax)
 
 
 def filters(est: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the weights that make each colour of the middle output pixel, by their square roots."""
+    """Draw the whitening filter of the middle pixel, for each output channel.
+
+    The centre weight is far larger than the others, so signed square roots are shown, with zero as
+    middle grey.
+
+    Parameters
+    ----------
+    est : Whitener, BlockWhitener or ConvWhitener
+        An estimator fitted on images, by a method other than "pca" and "pca-cor".
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sphering import ConvWhitener, plot
+    >>> X = load_digits().images
+    >>> ax = plot.filters(ConvWhitener(5).fit(X))
+    >>> ax.images[0].get_size()
+    (5, 5)
+    """
     return filter_grid(arrays.any_model(est)).draw(ax)
 
 
 def reconstructions(
     est: Any, picture: Any, counts: Sequence[int] | None = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Draw one image as its first k components keep it, for each k in `counts`, and whole."""
+    """Draw an image's reconstructions from its first k components, beside the original.
+
+    Parameters
+    ----------
+    est : PCA or Whitener
+        An estimator fitted on images.
+    picture : ndarray
+        One image, of the fitted shape.
+    counts : sequence of int, optional
+        The values of k. By default, up to six on a logarithmic scale from 1 to the rank.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sphering import PCA, plot
+    >>> X = load_digits().images
+    >>> ax = plot.reconstructions(PCA().fit(X), X[0], counts=[1, 10])
+    >>> [title.get_text() for title in ax.texts]
+    ['k = 1', 'k = 10', 'Original']
+    """
     return reconstruction_grid(model_of(est), picture, counts).draw(ax)
 
 

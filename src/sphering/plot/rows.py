@@ -46,14 +46,35 @@ def scores(
     components: Sequence[int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the rows of X on two components, before any whitening.
+    """Draw the rows of X on two principal components, before any whitening.
 
     Parameters
     ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    X : array-like of shape (n, d)
+        The rows, in any form that `transform` takes.
     color_by : array-like of shape (n,), optional
-        Labels, or numbers. A Series gives the legend its name.
-    components : pair of int, default=(0, 1)
-        Counted from 0. If only one was kept, it is drawn against the rows' numbers.
+        A label, number or date for each row. A Series gives the legend its name.
+    components : pair of int, optional
+        The two components, counted from 0. By default, the first two; if only one was kept, it is
+        drawn against the row number.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> ax = plot.scores(PCA(2).fit(X), X, color_by=species)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('PC1 (92.5%)', 'PC2 (5.3%)')
     """
     model = model_of(est)
     ax = style.axes(ax)
@@ -84,9 +105,42 @@ def biplot(
     components: Sequence[int] = (0, 1),
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the rows as `scores` does, under an arrow for each feature.
+    """Draw the rows as `scores` does, with an arrow for each feature.
 
-    An arrow is the feature's loadings times the components' standard deviations, on one scale.
+    An arrow is the feature's loadings times the components' standard deviations. All arrows are
+    scaled by one factor, to fit among the rows.
+
+    Parameters
+    ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    X : array-like of shape (n, d)
+        The rows, in any form that `transform` takes.
+    color_by : array-like of shape (n,), optional
+        A label, number or date for each row. A Series gives the legend its name.
+    components : pair of int, default=(0, 1)
+        The two components, counted from 0.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    References
+    ----------
+    K. R. Gabriel (1971). The biplot graphic display of matrices with application to principal
+    component analysis. Biometrika 58(3), 453–467.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> ax = plot.biplot(PCA(2, scale=True).fit(X), X, color_by=species)
+    >>> ax.get_xlabel()
+    'PC1 (73.0%)'
     """
     model = model_of(est)
     plane, spectrum = checked_plane(model, components), model.spectrum
@@ -113,16 +167,42 @@ def outliers(
     sample_weight: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each row's T² against its Q, with both limits, and name the rows furthest past them.
+    """Draw each row's Hotelling's T² against its residual Q, with both control limits.
 
-    If nothing was dropped there is no Q, and T² is drawn against the rows' numbers.
+    The rows furthest past the limits are named. If no component was dropped there is no Q, and T²
+    is drawn against the row number.
 
     Parameters
     ----------
-    alpha, fitted, sample_weight
-        As in `PCA.outliers`.
+    est : PCA or Whitener
+        A fitted estimator.
+    X : array-like of shape (n, d)
+        The rows, in any form that `transform` takes.
+    alpha : float, default=0.01
+        The fraction of Gaussian rows that each limit flags.
     row_names : array-like of shape (n,), optional
         By default, the index of a pandas frame, or numbers counted from 0.
+    fitted : array-like, optional
+        The fitted rows. Q's limit needs them only if the solver computed just the leading
+        components, and X is not those rows.
+    sample_weight : array-like, optional
+        The weights that the fitted rows had: those of `fitted` or, without it, of X.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.outliers(PCA(2).fit(X), X, alpha=0.05)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ("Hotelling's T²", 'Residual Q')
     """
     found = find_outliers(est, X, alpha, fitted=fitted, sample_weight=sample_weight)
     ax = style.axes(ax)

@@ -35,9 +35,36 @@ _RULE_COLORS = (style.RED, style.GREEN, style.COLORS[3], style.ORANGE, style.COL
 
 
 def scree(est: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw each component's share of the variance, their running sum, and where each rule cuts.
+    """Draw the explained variance ratios, their cumulative sum, and each rule's cut-off.
 
-    Dropped components are grey. They and the rules are left out if the solver did not find them.
+    Dropped components are grey. They and the rules are left out if the solver computed only the
+    kept components.
+
+    Parameters
+    ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    References
+    ----------
+    R. B. Cattell (1966). The scree test for the number of factors. Multivariate Behavioral
+    Research 1(2), 245–276.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.scree(PCA(2).fit(X))
+    >>> [f"{bar.get_height():.1%}" for bar in ax.patches]
+    ['92.5%', '5.3%', '1.7%', '0.5%']
     """
     return draw_scree(style.axes(ax, style.TALL), est, picks(est))
 
@@ -86,9 +113,34 @@ def draw_scree(ax: Axes, est: Any, rules: dict[str, int]) -> Axes:
 
 
 def loss(est: Any, X: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Draw a row's mean squared error, in the original units, against the components kept.
+    """Draw the reconstruction error against the number of components kept.
 
-    It is that of the fitted rows, past the kept components as far as the fit knows, or that of X.
+    The error is a row's squared distance from its reconstruction, in the original units, averaged
+    over the rows.
+
+    Parameters
+    ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    X : array-like of shape (n, d), optional
+        The rows to reconstruct. By default, the error is that of the fitted rows, and the curve
+        goes on past the kept components if the solver computed the others.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.loss(PCA(2).fit(X))
+    >>> ax.texts[0].get_text()
+    '2 kept: 0.101'
     """
     errors = losses.fitted_loss(est) if X is None else losses.loss(est, X).by_k
     ax, kept = style.axes(ax), len(model_of(est).spectrum.variances)

@@ -30,14 +30,37 @@ def before_after(
     columns: Sequence[int] = (0, 1),
     ax: Any = None,
 ) -> Any:
-    """Draw X and its scores side by side. `ax` is a pair of axes.
+    """Draw X and its scores side by side.
 
     Parameters
     ----------
+    est : PCA or Whitener
+        A fitted estimator.
+    X : array-like of shape (n, d)
+        The rows, in any form that `transform` takes.
     kind : {"cloud", "covariance", "correlation"}, default="cloud"
-        The function that draws each side.
-    color_by, columns
-        As in `cloud`. Scores that belong to no column are shown by their first two.
+        The plot to draw on each side.
+    color_by : array-like of shape (n,), optional
+        A label, number or date for each row. A Series gives the legend its name.
+    columns : pair of int, default=(0, 1)
+        The two columns, counted from 0. If the scores are principal components, the first two
+        are shown. Only a cloud uses `color_by` and `columns`.
+    ax : pair of matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : pair of matplotlib.axes.Axes
+        The axes of X, and those of its scores.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import Whitener, plot
+    >>> X = load_iris(as_frame=True).data
+    >>> before, after = plot.before_after(Whitener().fit(X), X, "covariance")
+    >>> [entry.get_text() for entry in after.texts[:4]]
+    ['1.00', '0', '0', '0']
     """
     if kind not in KINDS:
         raise ValueError(f"kind={kind!r} is not allowed. Pass one of {KINDS}.")
@@ -56,9 +79,35 @@ def before_after(
 def cloud(
     X: Any, color_by: Any = None, *, columns: Sequence[int] = (0, 1), ax: Axes | None = None
 ) -> Axes:
-    """Draw two columns of X on equal axes, with ellipses at one and two standard deviations.
+    """Draw a scatter plot of two columns, with ellipses at one and two standard deviations.
 
-    The ellipses of white data are circles. `color_by` has a label or a number for each row.
+    The axes share one scale, so the ellipses of white data are circles. They do not if one standard
+    deviation is over 50 times the other.
+
+    Parameters
+    ----------
+    X : array-like of shape (n, d)
+        The rows, in any form that `fit` takes.
+    color_by : array-like of shape (n,), optional
+        A label, number or date for each row. A Series gives the legend its name.
+    columns : pair of int, default=(0, 1)
+        The two columns, counted from 0.
+    ax : matplotlib.axes.Axes, optional
+        The axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    ax : matplotlib.axes.Axes
+        The axes that hold the plot.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import plot
+    >>> X = load_iris(as_frame=True).data
+    >>> ax = plot.cloud(X, columns=(2, 3))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('petal length (cm)', 'petal width (cm)')
     """
     side = Side.of(X)
     return draw_cloud(style.axes(ax), side, columns, color_by)

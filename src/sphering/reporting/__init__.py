@@ -30,18 +30,37 @@ def report(
     row_names: Any = None,
     title: str | None = None,
 ) -> None:
-    """Write what a fit shows of the rows of X to `path`, as one HTML file.
+    """Write the findings, plots and tables of a fit as one self-contained HTML file.
 
     Parameters
     ----------
     est : PCA or Whitener; for images, BlockWhitener or ConvWhitener too
-        Fitted, usually on X.
-    X : array-like of shape (n, d), or any other rows that can be read again
+        A fitted estimator, usually fitted on X.
+    X : array-like of shape (n, d), or a stack of images
+        The rows to report on. They are read several times, so an iterator will not do.
+    path : str or path-like
+        The file to write. An existing file is replaced only once the report is complete.
     color_by : array-like of shape (n,), optional
-        Labels or numbers that colour the points. A Series gives the legend its name.
+        A label, number or date for each row. A Series gives the legend its name.
     row_names : array-like of shape (n,), optional
         By default, the index of a pandas frame, or numbers counted from 0.
     title : str, optional
+        The page's heading. By default, the kind of fit.
+
+    Returns
+    -------
+    None
+        The report is in the file.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from sklearn.datasets import load_iris
+    >>> from sphering import PCA, report
+    >>> X, species = load_iris(return_X_y=True)
+    >>> report(PCA(2).fit(X), X, "iris.html", color_by=species, title="Iris")
+    >>> "2 components keep 97.8% of the variance." in Path("iris.html").read_text("utf-8")
+    True
     """
     # Opened first, so that a path that cannot be written is refused before the work.
     with replacing(path) as temporary:
