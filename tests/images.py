@@ -6,6 +6,10 @@ import numpy as np
 from skimage import data
 from sklearn.datasets import load_sample_images
 
+SAMPLE_TYPES = [
+    f"{kind}{size}" for kind in "uif" for size in (1, 2, 4, 8) if (kind, size) != ("f", 1)
+]
+
 
 @cache
 def photographs():
@@ -48,3 +52,12 @@ def neighbour_correlation(image, diagonal=False):
         for a, b in pairs
         for c in range(image.shape[-1])
     )
+
+
+def full_range(dtype, *shape):
+    """Return random values that use every bit of this type."""
+    random, dtype = np.random.default_rng(0), np.dtype(dtype)
+    if dtype.kind == "f":
+        return (random.normal(size=shape) * 100).astype(dtype)
+    limits = np.iinfo(dtype)
+    return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)

@@ -120,7 +120,7 @@ def test_sixteen_bits_are_all_kept(cli):
     )
     tifffile.imwrite("photos/turned.tif", np.rot90(DEEP[5]), extratags=[(274, "H", 1, 6)])
     made |= {"grey.png": DEEP[0, ..., 0], "big-endian.tif": DEEP[1, ..., 1], "lzw.tif": DEEP[3]}
-    made |= {"rgba.tif": rgba, "planes.tif": DEEP[4], "turned.tif": DEEP[5]}
+    made |= {"rgba.tif": rgba, "planes.tif": DEEP[4].transpose(2, 0, 1), "turned.tif": DEEP[5]}
     round_trip(cli, "")
     for name, values in made.items():
         data = Path("back", name).read_bytes()

@@ -7,7 +7,7 @@ from sklearn.datasets import load_digits, load_iris
 import sphering
 from sphering import PCA, BlockWhitener, ConvWhitener, Whitener, plot
 from sphering.diagnostics import images
-from tests.images import crops
+from tests.images import crops, smooth
 
 X = crops(150, 9, 10)
 WHITENERS = [Whitener(), BlockWhitener(4), BlockWhitener(4, shared=True), ConvWhitener(3)]
@@ -52,6 +52,21 @@ def test_a_filter_makes_its_pixel(est, data, pixel, corner):
     scores = est.transform(change)[(slice(None), *pixel)]
     assert_allclose((weights * X[0, :height, :width]).sum(axis=(1, 2, 3)), scores[1] - scores[0])
     assert drawn(plot.filters, est)[1] == ["To red", "To green", "To blue"]
+
+
+def test_images_along_the_second_axis():
+    turned = X.swapaxes(0, 1)
+    shown, _ = drawn(plot.pictures, Whitener(sample_axis=1).fit(turned), turned, 1)
+    assert_array_equal(shown[::2], [X[0], X[0]])
+
+
+def test_bands_are_shown_by_the_first_three_and_each_has_a_filter():
+    bands = np.concatenate([X, (40 * smooth(150, 9, 10, 3)).clip(0, 255).astype(np.uint8)], axis=3)
+    for est in (Whitener().fit(bands), ConvWhitener(3).fit(bands)):
+        assert_array_equal(drawn(plot.pictures, est, bands, 1)[0][::2], [X[0], X[0]])
+        shown, words = drawn(plot.filters, est)
+        assert words == [f"Channel {c}" for c in range(6)]
+        assert all(each[len(each) // 2, each.shape[1] // 2, 0] == 255 for each in shown)
 
 
 def test_components_and_growing_k():

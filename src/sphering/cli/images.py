@@ -16,10 +16,12 @@ from sphering.core import memory
 from sphering.core.layout import Grain, Layout
 from sphering.core.precision import Array
 from sphering.core.window import Window
+from sphering.diagnostics.images import viewable
 from sphering.files import folders, images, local_model_file
 from sphering.files.atomic import new_folder, replacing
+from sphering.files.channels import Channels, with_channels
 from sphering.files.folders import Folder
-from sphering.files.images import COLOURS
+from sphering.files.image_header import ImageHeader
 from sphering.files.tables.errors import listed, quoted
 from sphering.model import Model, Settings, fit, local_fitting
 from sphering.model.local import LocalModel
@@ -32,6 +34,9 @@ _BYTES_PER_CELL = 40
 
 # Half the error at which a pixel would round to its neighbour.
 _SAFE_ERROR = 0.25
+
+# A model file notes whether its channels are bands, to which no grey or RGB image may be padded.
+_BANDS_NOTE = "image_bands"
 
 _ANY_SIZE = "Resize it, or pass --block with --shared, or --kernel: they take any sizes."
 
@@ -58,14 +63,15 @@ def whiten(
         )
     _require_room(folder, channels)
     model = _fit(settings, window, folder)
-    summary = _summary(folder, model)
+    summary = _summary(folder, model, channels)
     with ExitStack() as pending:
         if model_path is not None:
-            local_model_file.save(model, pending.enter_context(replacing(model_path)))
+            notes = {_BANDS_NOTE: not channels.are_colours}
+            local_model_file.save(model, pending.enter_context(replacing(model_path)), notes)
         if report is not None:
             from sphering import reporting  # Matplotlib takes a second to load.
 
-            stacks = Batches(lambda: (stack for _, stack in folder.batches(channels)))
+            stacks = Batches(lambda: (stack for _, stack in _batches(folder, model)))
             reporting.report(model, stacks, pending.enter_context(replacing(report)), title=data)
         _write_scores(folder, model, output, previews, pending)
     if output is not None and model_path is None:
@@ -77,13 +83,13 @@ def whiten(
 def transform(model_path: Path, data: str, output: str, previews: Path | None) -> Summary:
     """Write the scores of a folder by a saved model."""
     _check_places(data, output, previews, [])
-    model = _load(model_path)
+    model, channels = _load(model_path)
     folder = folders.open_images(Path(data))
-    folder.require(_channels(model), model.layout.dtype.name)
-    _require_room(folder, _channels(model))
+    folder.require(channels, model.layout.dtype.name)
+    _require_room(folder, channels)
     with ExitStack() as pending:
         _write_scores(folder, model, output, previews, pending)
-    summary = _summary(folder, model)
+    summary = _summary(folder, model, channels)
     summary.add_written(scores=output, pictures=previews)
     return summary
 
@@ -92,20 +98,18 @@ def inverse(model_path: Path, scores: str, output: str) -> Summary:
     """Turn a folder of scores back into images, each with its own name and channels."""
     source = Path(scores)
     check_new_folders([output], [])
-    model = _load(model_path)
-    files, counts = folders.find_scores(source), folders.read_channels(source)
+    model, channels = _load(model_path)
+    files, noted = folders.find_scores(source), folders.read_channels(source)
     names = {file: file.relative_to(source).as_posix() for file in files}
     restored = dict(zip(files, folders.restored_names(list(names.values())), strict=True))
 
     def write(item: tuple[Path, Array]) -> None:
         file, values = item[0], np.atleast_3d(item[1])
-        channels = counts.get(names[file][: -len(".npy")], len(COLOURS))
-        name = restored[file]
-        if values.dtype.itemsize > 2 and name.lower().endswith(".png"):
-            name += ".tif"  # PNG stops at 16 bits.
-        images.write(
-            _place(target, name), images.with_channels(values, min(channels, values.shape[2]))
-        )
+        own, name = noted.get(names[file][: -len(".npy")], channels), restored[file]
+        own = own if channels.can_hold(own) else channels
+        if name.lower().endswith(".png") and not images.fits_png(values.dtype.name, own):
+            name += ".tif"
+        images.write(_place(target, name), with_channels(values, own.size), own)
 
     with new_folder(output) as target, counting("Restoring", len(files)) as advance:
         for batch, stack in folders.score_batches(files):
@@ -140,7 +144,7 @@ def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
 
     def stacks() -> Iterator[Array]:
         expected = None
-        for headers, stack in folder.batches(folder.channels):
+        for headers, stack in folder.batches(folder.channels.size, first.dtype):
             size, path = stack.shape[1:3], headers[0].path
             expected = expected or size
             if size != expected and not (window and window.shared):
@@ -181,39 +185,53 @@ def _write_scores(
     names = [f"{folder.name(header)}.npy" for header in folder.headers]
     shown = dict(zip(names, folders.restored_names(names), strict=True))
 
-    def write(item: tuple[images.ImageHeader, Array]) -> None:
+    def write(item: tuple[ImageHeader, Array]) -> None:
         name, scores = f"{folder.name(item[0])}.npy", item[1]
         if arrays:
             folders.write_scores(_place(arrays, name), scores)
         if views:
-            images.write(_place(views, shown[name]), images.viewable(np.atleast_3d(scores)))
+            preview = viewable(np.atleast_3d(scores))
+            images.write(_place(views, shown[name]), preview, Channels.colours(preview.shape[2]))
 
     with counting("Writing", len(names)) as advance:
-        for headers, stack in folder.batches(_channels(model)):
+        for headers, stack in _batches(folder, model):
             fitted, size = model.layout.shape[:2], stack.shape[1:3]
             if size != fitted and not (isinstance(model, LocalModel) and model.window.shared):
                 raise CommandError(
                     f"{headers[0].path} is {by(size)}, and the model takes {by(fitted)}. "
                     + _ANY_SIZE.replace("pass", "fit a model with")
                 )
-            folders.in_threads(write, zip(headers, _scores(model, stack), strict=True))
+            folders.in_threads(write, zip(headers, _scores(model, headers, stack), strict=True))
             advance(len(stack))
     if arrays:
         folders.write_channels(folder, arrays)
 
 
-def _scores(model: AnyModel, stack: Array) -> Array:
-    """Return float32 scores if they are seen to give 8-bit images back, and else float64 ones."""
+def _scores(model: AnyModel, headers: list[ImageHeader], stack: Array) -> Array:
+    """Return float32 scores if they are seen to restore 8-bit images, and else float64 ones."""
     shape = model.sized(Layout(stack.shape[1:], stack.dtype, Grain.of(stack.dtype))).score_shape
+    truncates = isinstance(model, Model) and model.settings.n_components is not None
     if stack.dtype == np.uint8:
         scores = model.transform(stack)
-        if isinstance(model, Model) and model.settings.n_components is not None:
+        if truncates:
             return scores
         errors = model.inverse_transform(scores)
         errors -= stack
         if max(errors.max(), -errors.min()) < _SAFE_ERROR:
             return scores
-    return model.transform(stack, np.empty((len(stack), *shape)))
+    scores = model.transform(stack, np.empty((len(stack), *shape)))
+    # float64 has 37 bits to spare for 16-bit pixels, but may have none for wider ones.
+    is_wide = stack.dtype.kind in "iu" and stack.itemsize > 2
+    if is_wide and not truncates and scores.size == stack.size:
+        restored = model.inverse_transform(scores, stack.dtype)
+        for header, before, after in zip(headers, stack, restored, strict=True):
+            if not np.array_equal(before, after):
+                raise CommandError(
+                    f"{header.path} has {stack.dtype} pixels that even float64 scores would not "
+                    "restore exactly. If rounding is acceptable, save the images as float64 and "
+                    "whiten those."
+                )
+    return scores
 
 
 def _check_places(
@@ -227,34 +245,40 @@ def _check_places(
         )
 
 
-def _load(path: Path) -> AnyModel:
-    """Read a model, if it was fitted on images as files hold them."""
-    model, _ = local_model_file.load(path)
+def _load(path: Path) -> tuple[AnyModel, Channels]:
+    """Read a model and its channels, if it was fitted on images as files hold them."""
+    model, notes = local_model_file.load(path)
     shape, dtype = model.layout.shape, model.layout.dtype
-    fits = len(shape) == 2 or (len(shape) == 3 and shape[2] in (2, 3, 4) and dtype.kind == "u")
+    fits = len(shape) == 2 or (len(shape) == 3 and shape[2] > 1)
     if fits and isinstance(model, LocalModel):
         fits = model.window.channel(shape) == (2 if len(shape) == 3 else None)
-    if not fits or dtype.name not in images.TYPES or model.settings.sample_axis:
+    if not fits or dtype.kind not in "iuf" or dtype.itemsize > 8 or model.settings.sample_axis:
         raise CommandError(
             f"{path} was fitted on {dtype} samples of shape {shape}, not on images as files hold "
             "them. Pass a model that whiten fitted on a folder."
         )
-    return model
+    count = _channel_count(model)
+    are_bands = count > 4 or notes.get(_BANDS_NOTE, dtype.name not in ("uint8", "uint16"))
+    return model, Channels.bands(count) if are_bands else Channels.colours(count)
 
 
-def _channels(model: AnyModel) -> int:
+def _channel_count(model: AnyModel) -> int:
     return (*model.layout.shape, 1)[2]
 
 
-def _require_room(folder: Folder, channels: int) -> None:
+def _batches(folder: Folder, model: AnyModel) -> Iterator[tuple[list[ImageHeader], Array]]:
+    return folder.batches(_channel_count(model), model.layout.dtype.name)
+
+
+def _require_room(folder: Folder, channels: Channels) -> None:
     largest = max(folder.headers, key=lambda header: header.pixels)
-    size = _BYTES_PER_CELL * largest.pixels * channels
+    size = _BYTES_PER_CELL * largest.pixels * channels.size
     memory.require(size, f"Whitening {largest.path}", "Shrink it, or cut it up.")
 
 
-def _summary(folder: Folder, model: AnyModel) -> Summary:
+def _summary(folder: Folder, model: AnyModel, channels: Channels) -> Summary:
     summary, count = Summary(), len(folder.headers)
-    kind = f"{COLOURS[_channels(model)]} {model.layout.dtype}"
+    kind = f"{channels.name} {model.layout.dtype}"
     words = f"{folder.path}: {counted(count, 'image')}, as {kind}"
     summary.add("Read", words, n_pictures=count, skipped_files=folder.skipped)
     if folder.skipped:

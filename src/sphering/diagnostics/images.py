@@ -9,8 +9,7 @@ import numpy as np
 from sphering.core.layout import Layout
 from sphering.core.local_maps import BlockMap
 from sphering.core.maps import DenseMap, LowRankMap
-from sphering.core.operations import Restore, Transform
-from sphering.core.precision import Array, output_type
+from sphering.core.precision import Array
 from sphering.diagnostics.projection import model_of
 from sphering.model import Model
 from sphering.model.fitted import unwrapped
@@ -18,7 +17,8 @@ from sphering.model.local import ConvModel, LocalModel, SharedModel
 from sphering.sources.batches import Batches
 from sphering.sources.rows import Rows
 
-_MOST_CHANNELS = 4
+# An axis this short is taken for colours, whether it comes first or last.
+_MOST_COLOURS = 4
 
 # A whole image's filter is shown this far around its pixel; beyond, it is all but zero.
 _REACH = 7
@@ -48,7 +48,7 @@ def channel_axis(model: Model | LocalModel) -> int | None:
     shape = model.layout.shape
     if isinstance(model, LocalModel):
         return model.window.channel(shape)
-    return None if len(shape) == 2 else 2 if shape[2] <= _MOST_CHANNELS else 0
+    return None if len(shape) == 2 else 0 if shape[0] <= _MOST_COLOURS < shape[2] else 2
 
 
 def has_images(model: Model | LocalModel) -> bool:
@@ -56,17 +56,20 @@ def has_images(model: Model | LocalModel) -> bool:
     shape = model.layout.shape
     if isinstance(model, LocalModel):
         return len(shape) - (model.window.channel(shape) is not None) == 2
-    return len(shape) == 2 or (len(shape) == 3 and min(shape[0], shape[2]) <= _MOST_CHANNELS)
+    if len(shape) != 3:
+        return len(shape) == 2
+    # A longer last axis is taken for bands if it is the shortest of the three.
+    return min(shape[0], shape[2]) <= _MOST_COLOURS or shape[2] < min(shape[:2])
 
 
 def round_trips(model: Model | LocalModel, X: Any, count: int) -> list[RoundTrip]:
     """Transform and reconstruct the first `count` images of X, with the default dtypes."""
     axis, found = channel_axis(model), []
     for row, layout in _first(model, X, count):
-        map, shape, score_shape = model.sized(layout)
-        dtype = output_type(layout.dtype)
-        scores = Transform(map, score_shape, layout.dtype, dtype)(row)
-        restored = Restore(map, shape, dtype, layout.dtype)(scores)
+        map, shape, _ = model.sized(layout)
+        image = row.astype(layout.dtype, copy=False).reshape(shape)
+        scores = model.transform(np.expand_dims(image, model.settings.sample_axis))
+        restored = model.inverse_transform(scores, layout.dtype)
         whitened = _channels_last(scores, shape, axis) if map.keeps_shape else None
         found.append(
             RoundTrip(
@@ -131,7 +134,7 @@ def _whitening_rows(model: Model | LocalModel) -> tuple[tuple[int, ...], Callabl
 def neighbour_correlation(images: Sequence[Array]) -> float:
     """Return the correlation of pixels with those beside and below them, about each one's mean."""
     products = squares = 0.0
-    largest = max(float(np.abs(image).max()) for image in images) or 1
+    largest = max(float(np.abs(image, dtype=float).max()) for image in images) or 1
     for image in images:
         values = image / np.float64(largest)
         values -= values.mean(axis=(0, 1))
@@ -139,6 +142,23 @@ def neighbour_correlation(images: Sequence[Array]) -> float:
             products += (a * b).sum()
             squares += np.sqrt((a * a).sum() * (b * b).sum())
     return float(products / (squares or 1))
+
+
+def shown_channels(values: Array) -> Array:
+    """Return the first three channels, to show as RGB, or else the first, to show as grey."""
+    return values[..., : 3 if values.shape[2] > 2 else 1]
+
+
+def viewable(values: Array) -> Array:
+    """Return the shown channels of signed (height, width, channels) values, in 8 bits.
+
+    Zero is middle grey. Black and white are three times the root mean square away from it.
+    """
+    shown = shown_channels(values)
+    largest = np.abs(shown).max() or 1
+    shown = shown / largest
+    reach = 3 * np.sqrt(np.mean(shown * shown)) or 1
+    return np.clip(128 + shown * (128 / reach), 0, 255).astype(np.uint8)
 
 
 def _channels_last(values: Array, shape: tuple[int, ...], axis: int | None) -> Array:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ import numpy as np
 from sphering.core import threads
 from sphering.core.precision import Array
 from sphering.files import images
-from sphering.files.images import COLOURS, ImageError, ImageHeader
+from sphering.files.channels import Channels, with_channels
+from sphering.files.image_header import MOST_PIXELS, ImageError, ImageHeader, too_large
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,8 +25,11 @@ Result = TypeVar("Result")
 # About 110 images of 224 × 224 × 3.
 BATCH_CELLS = 2**24
 
-# Beside the scores, this file gives the number of channels that each image had.
+# Beside the scores, this file gives the channels that each image had.
 CHANNELS_FILE = "channels.json"
+
+# A model's type, and an image's that it takes too. The first release read these TIFFs as int32.
+_WIDENED = {("int32", "int16"), ("int32", "uint32")}
 
 
 @dataclass(frozen=True)
@@ -36,32 +41,50 @@ class Folder:
     skipped: list[str]
 
     @property
-    def channels(self) -> int:
-        """The fewest channels that hold every image."""
-        counts = {header.channels for header in self.headers}
-        return (3 if max(counts) > 2 else 1) + any(count % 2 == 0 for count in counts)
+    def channels(self) -> Channels:
+        """The fewest channels that hold every image. Bands are never added or converted."""
+        banded = next((each for each in self.headers if not each.channels.are_colours), None)
+        if banded is not None:
+            for other in self.headers:
+                if not banded.channels.can_hold(other.channels):
+                    raise ImageError(
+                        f"{other.path} is {other.channels.name}, and {banded.path} is "
+                        f"{banded.channels.name}. Whiten each kind in a folder of its own."
+                    )
+            return Channels.bands(banded.channels.size)
+        counts = {header.channels.size for header in self.headers}
+        return Channels.colours((3 if max(counts) > 2 else 1) + any(n % 2 == 0 for n in counts))
 
     def name(self, header: ImageHeader) -> str:
         """Return an image's path within the folder."""
         return header.path.relative_to(self.path).as_posix()
 
-    def require(self, channels: int, dtype: str) -> None:
+    def require(self, channels: Channels, dtype: str) -> None:
         """Refuse an image that cannot be given a model's channels and type without loss."""
         for path, _, own, kind in self.headers:
-            if kind != dtype or (own > 2 >= channels) or own % 2 < channels % 2:
+            if not (channels.can_hold(own) and (kind == dtype or (dtype, kind) in _WIDENED)):
                 raise ImageError(
-                    f"{path} is {COLOURS[own]} {kind}, and the model takes {COLOURS[channels]} "
-                    f"{dtype}. Convert it, or move it out of the folder."
+                    f"{path} is {own.name} {kind}, and the model takes {channels.name} {dtype}. "
+                    "Convert it, or move it out of the folder."
                 )
 
-    def batches(self, channels: int) -> Iterator[tuple[list[ImageHeader], Array]]:
-        """Yield runs of images of one size, with their stack. Grey ones get no channel axis."""
+    def batches(self, count: int, dtype: str) -> Iterator[tuple[list[ImageHeader], Array]]:
+        """Yield runs of images of one size, with their stack of `count` channels and this type.
+
+        A single channel gets no axis.
+        """
 
         def load(header: ImageHeader) -> Array:
-            values = images.with_channels(images.read(header), channels)
-            return values[..., 0] if channels == 1 else values
+            values = images.read(header)
+            if header.dtype != dtype and values.max() > np.iinfo(dtype).max:
+                raise ImageError(
+                    f"{header.path} has values too large for the model's {dtype}. Fit a new model "
+                    "on such images."
+                )
+            values = with_channels(values.astype(dtype, copy=False), count)
+            return values[..., 0] if count == 1 else values
 
-        return _stacks(self.headers, [each.pixels * channels for each in self.headers], load)
+        return _stacks(self.headers, [each.pixels * count for each in self.headers], load)
 
 
 def open_images(path: Path) -> Folder:
@@ -81,22 +104,20 @@ def write_scores(path: Path, scores: Array) -> None:
 
 def write_channels(folder: Folder, target: Path) -> None:
     """Note each image's own channels, which its scores do not show."""
-    counts = {folder.name(header): header.channels for header in folder.headers}
-    (target / CHANNELS_FILE).write_text(json.dumps(counts, indent=0))
+    stored = {folder.name(header): header.channels.to_json() for header in folder.headers}
+    (target / CHANNELS_FILE).write_text(json.dumps(stored, indent=0))
 
 
-def read_channels(path: Path) -> dict[str, int]:
+def read_channels(path: Path) -> dict[str, Channels]:
     """Return what `write_channels` noted; nothing if these scores were made another way."""
     file = path / CHANNELS_FILE
     try:
-        counts = json.loads(file.read_bytes()) if file.exists() else {}
-    except (ValueError, RecursionError):
-        counts = None
-    if not (
-        isinstance(counts, dict) and all(type(c) is int and c in COLOURS for c in counts.values())
-    ):
-        raise ImageError(f"{file} is damaged. Without it, all images get the model's channels.")
-    return counts
+        stored = json.loads(file.read_bytes()) if file.exists() else {}
+        return {name: Channels.from_json(each) for name, each in stored.items()}
+    except (AttributeError, ValueError, RecursionError):
+        raise ImageError(
+            f"{file} is damaged. Without it, all images get the model's channels."
+        ) from None
 
 
 def find_scores(path: Path) -> list[Path]:
@@ -174,8 +195,8 @@ def _mapped(file: Path) -> Array:
         raise ImageError(f"{file} is damaged ({error}). Write it again.") from None
     if scores.dtype.kind != "f" or not scores.size:
         raise ImageError(f"{file} holds no scores. Move it out of the folder.")
-    if scores.size > len(COLOURS) * images.MOST_PIXELS:
-        raise images.too_large(file)
+    if math.prod(scores.shape[:2]) > MOST_PIXELS:
+        raise too_large(file)
     return scores
 
 

@@ -9,9 +9,8 @@ from matplotlib.axes import Axes
 
 from sphering.core.precision import Array
 from sphering.diagnostics import images as arrays
-from sphering.diagnostics.images import RoundTrip
+from sphering.diagnostics.images import RoundTrip, shown_channels, viewable
 from sphering.diagnostics.projection import component_name, model_of
-from sphering.files.images import viewable
 from sphering.plot import style
 
 WIDE = 9.0
@@ -29,6 +28,7 @@ def pictures(est: Any, X: Any, count: int = 4, *, ax: Axes | None = None) -> Axe
     """Draw the first images of X, above their scores and their reconstructions.
 
     Scores are shown with zero as middle grey, and are left out if they are principal components.
+    Of more than three channels, the first three are shown as red, green and blue.
 
     Parameters
     ----------
@@ -94,7 +94,8 @@ def filters(est: Any, *, ax: Axes | None = None) -> Axes:
     """Draw the whitening filter of the middle pixel, for each output channel.
 
     The centre weight is far larger than the others, so signed square roots are shown, with zero as
-    middle grey.
+    middle grey. Three or four channels are shown as red, green and blue. Otherwise each of the
+    first eight gets a grey panel of the weights that it gives to itself.
 
     Parameters
     ----------
@@ -220,13 +221,14 @@ def component_grid(model: Any, count: int) -> ImageGrid:
 def filter_grid(model: Any) -> ImageGrid:
     """Lay out the filters of the first output channels."""
     found = arrays.filters(model)[:8]
-    names = ["red", "green", "blue"] if len(found) in (3, 4) else []
-    names = names or [f"channel {c}" for c in range(len(found))]
+    names = ["To red", "To green", "To blue"]
+    if len(found) not in (3, 4):
+        # Bands have no colours, so each shows in grey the weights that it gives to itself.
+        found = [weights[..., c, None] for c, weights in enumerate(found)]
+        names = [f"Channel {c}" for c in range(len(found))]
     # The middle weight dwarfs the others, so they are shown by their square roots.
     roots = (np.sign(weights) * np.sqrt(np.abs(weights)) for weights in found)
-    return ImageGrid(
-        [[(_signed(each), f"To {name}") for each, name in zip(roots, names, strict=False)]]
-    )
+    return ImageGrid([[(_signed(each), name) for each, name in zip(roots, names, strict=False)]])
 
 
 def reconstruction_grid(model: Any, image: Any, counts: Sequence[int] | None) -> ImageGrid:
@@ -242,24 +244,19 @@ def reconstruction_grid(model: Any, image: Any, counts: Sequence[int] | None) ->
     return ImageGrid([[*panels, (_like(original, original), "Original")]])
 
 
-def _colours(values: Array) -> Array:
-    """Return red, green and blue, or else the first channel as grey."""
-    return values[..., : 3 if values.shape[2] in (3, 4) else 1]
-
-
 def _like(values: Array, original: Array) -> Array:
     """Show 8-bit images as they are, and others by the range of the original."""
-    colours = _colours(original)
+    colours = shown_channels(original)
     low, high = (
         (0, 255) if original.dtype == np.uint8 else (float(colours.min()), float(colours.max()))
     )
-    shown = (_colours(values) - np.float64(low)) * (255 / (high - low or 1))
+    shown = (shown_channels(values) - np.float64(low)) * (255 / (high - low or 1))
     return np.clip(np.rint(shown), 0, 255).astype(np.uint8)
 
 
 def _signed(values: Array) -> Array:
     """Show zero as middle grey, and the largest weight as black or white."""
-    shown = _colours(values)
+    shown = shown_channels(values)
     return np.rint(127.5 + 127.5 * shown / (np.abs(values).max() or 1)).astype(np.uint8)
 
 

@@ -26,6 +26,9 @@ def section(model: Model | LocalModel, X: Any) -> Section | None:
     trips, is_whole = arrays.round_trips(model, X, _SHOWN), isinstance(model, Model)
     caption = f"The first {counted(len(trips), 'image')}, transformed and reconstructed."
     caption += " In the scores, middle grey is zero." * (trips[0].whitened is not None)
+    if (count := trips[0].original.shape[2]) not in (1, 3):
+        which = "three are shown as red, green and blue" if count > 2 else "is shown"
+        caption += f" Of {count} channels, the first {which}."
     shown = [(grids.trip_grid(trips), caption)]
     if isinstance(model, Model) and model.spectrum.rank:
         axis, first = arrays.channel_axis(model), trips[0].original
@@ -38,6 +41,8 @@ def section(model: Model | LocalModel, X: Any) -> Section | None:
         shown += [(grids.component_grid(model, _COMPONENTS), caption)]
     if not model.settings.form.startswith("pca"):
         caption = "The weights that make the middle pixel's scores, by their square roots."
+        if count not in (1, 3, 4):
+            caption += " Each panel shows those that one channel gives to itself."
         caption += " Only its surroundings are shown." * is_whole
         shown += [(grids.filter_grid(model), caption)]
     parts = [chart(grid.draw, caption, grid.size) for grid, caption in shown]
