@@ -17,6 +17,9 @@ OPTIONS = [
     ReadOptions(header=False, separator="blank"),
     ReadOptions(columns=("2:3",), labels=("1",)),
     ReadOptions(expected=("b", "a"), keep_empty_rows=True),
+    ReadOptions(keep_rows=("2", "7:9"), skip_rows=("3",)),
+    ReadOptions(keep_rows=("c2",), skip_rows=("1,c3",), features_in_rows=True),
+    ReadOptions(expects_header=False, expected_marks={"\t": ",", ";": "."}),
 ]
 
 SEEDS = [
@@ -30,12 +33,16 @@ SEEDS = [
     b'\0003 2\n" 1 2\n, 3 1\nthe 0.5 7\n',
     b"\0cell,0.1,1,10\nA,9.5,7,2\nB,6,8,1\nAB total,15.5,15,3\nC,8,4,5\nD,3,3,1\nTotal,11,7,6\n",
     b"\4gene,s1,s2,s3,Total\ng1,1,2,3,6\ng2,4,9,6,19\nSum,5,11,9,25\n",
+    b"\0k,a,b\n'=1,1.5,20\ns2,4,7\ns3,2,31\ns4,9,2\ns5,3,5\ns6,1,1\nMean,3.42,11.0\nSD,2.9,12\n",
+    b"\0a,b\n1,5\n,\n2,3\n7,1\n4,4\n1,9\n15,22\n,\n",
+    b"\0%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 1.5\n2 2 4\n",
     b"\0" + "a\tb\n1\t5\n3\t2\n".encode("utf-16"),
 ]
 
 _PIECES = [
     *(bytes([byte]) for byte in b",;\t |\n\r\"'0179.-#%(\0\xff\x80"),
     *(b"NA", b"inf", b"1e999", b"1e308", b"1,234", b"1.234", b"\n\n", b"Total", b"sep=;\n", b"a"),
+    *(b"Mean", b"<1", b"'=", "１".encode(), b"192607", b"1234567890123456789"),
 ]
 
 

@@ -1,4 +1,4 @@
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from sphering.files import model_file
 
 MIXED = """\
 ,mass,kind,height,code,age
-5,61.5,=A1,1.72,007,30.0
+5,61.5,'=A1,1.72,007,30.0
 3,80.25,"b, c",1.8,012,0.0
 9,,NA,,100,
 1,55.0,Köln,1.61,007,-4.5
@@ -156,10 +156,16 @@ def test_stack_of_samples_keeps_its_shape(cli, command, shape):
 
 def test_labels_of_a_workbook_keep_their_types(cli, iris):
     book = openpyxl.Workbook()
-    book.active.append(["id", "day", "time", "code", "a", "b"])
+    book.active.append(["id", "day", "time", "moment", "span", "lap", "flag", "code", "a", "b"])
     for i, row in enumerate(iris[:9, :2].tolist()):
-        book.active.append([7 * i, datetime(2024, 3, 1 + i), time(3, i), f"0{i}", *row])
+        times = [datetime(2024, 3, 1 + i), time(3, i), datetime(2024, 3, 1, i)]
+        spans = [timedelta(hours=6 * i - 6), timedelta(minutes=i, seconds=1.5)]
+        book.active.append([7 * i, *times, *spans, i > 3, f"0{i}", *row])
     book.save("data.xlsx")
     cli("whiten data.xlsx -o white.xlsx")
-    row = [cell.value for cell in openpyxl.load_workbook("white.xlsx").active[3]]
-    assert row[:4] == [7, datetime(2024, 3, 2), "03:01:00", "01"]
+    cli("pca data.xlsx -o scores.csv --model model.npz")
+    cli("inverse model.npz scores.csv -o back.xlsx")
+    for name in ("white.xlsx", "back.xlsx"):
+        rows = openpyxl.load_workbook(name).active.values
+        for row, expected in zip(rows, book.active.values, strict=True):
+            assert [(x, type(x)) for x in row[:8]] == [(x, type(x)) for x in expected[:8]]

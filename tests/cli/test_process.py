@@ -77,7 +77,7 @@ def test_a_plain_file_needs_no_heavy_import(iris):
     result = execute(*SPHERING, "pca", "iris.csv", "-o", "out.csv", env=traced)
     imported = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
     assert (result.returncode, "polars" in imported) == (0, True)
-    assert not imported & {"sklearn", "scipy", "pandas", "chardet", "clevercsv", "matplotlib"}
+    assert not imported & {"sklearn", "scipy", "pandas", "chardet", "matplotlib"}
 
 
 def test_pipeline_under_an_ascii_locale(iris):

@@ -23,6 +23,9 @@ _ROUND_TRIP_ERROR = 1e-12
 
 _EXACT_POWERS_OF_TEN = 22
 
+_SCALES_APART = 10
+"""Halfway, in ratio, between the same scale and a factor of 100."""
+
 
 @options.command()
 @options.model_file
@@ -58,9 +61,10 @@ def transform(
         raise CommandError(f"{model_path} cannot impute. Fit it again with --missing impute.")
     if missing == "drop":
         model = replace(model, settings=model.settings._replace(missing="drop"), imputer=None)
-    with read(data, replace(reading, expected=tuple(origin.features))) as table:
+    with read(data, origin.reading(reading, origin.features)) as table:
         by_position = bool(reading.columns) or not (origin.has_header and table.has_header)
         _check_columns(data, table, origin.features, by_position)
+        _check_percent(data, table, model, origin)
         names = origin if origin.has_header else replace(origin, features=table.features)
         write_scores(output, table, model, names)
         _summary(data, table, model, "scores", output).show(as_json)
@@ -95,7 +99,7 @@ def inverse(
     output_format(output)
     model, origin = load(model_path)
     names = origin.score_names(model)
-    with read(scores, replace(reading, expected=tuple(names), keep_empty_rows=True)) as table:
+    with read(scores, origin.reading(replace(reading, keep_empty_rows=True), names)) as table:
         # Scores are often renamed, so their names count only if some of them are ours.
         is_renamed = not table.has_header or set(names).isdisjoint(table.features)
         if is_renamed and table.has_header and table.features == origin.features:
@@ -152,6 +156,28 @@ def _check_columns(data: str, table: DataTable, needed: list[str], by_position: 
         f"{shown(data, 'input')} {trouble}. If they are there under other names, give them in "
         "the model's order with --columns; if they are in rows, add --features-in-rows."
     )
+
+
+def _check_percent(data: str, table: DataTable, model: Model, origin: Origin) -> None:
+    """Refuse a column that is 16% for one of the model and the table, and 16 for the other."""
+    fitted, units = set(origin.percent or ()), model.spectrum.units
+    for j, (name, own) in enumerate(zip(table.features, origin.features, strict=True)):
+        place = f"{shown(data, 'input')}: Column {quoted(name)}"
+        if origin.percent is None and table.percent.get(name):
+            raise CommandError(
+                f"{place} has % signs, and the model is from a version that read 16% as 16, not "
+                "as 0.16. Fit the model again, or remove the signs to get the old scores."
+            )
+        if (name in table.percent) != (own in fitted):
+            values = np.abs(next(table.batches()).values[:, j])
+            sizes = np.fmax.reduce(values), abs(units.centre[j]) + units.spread[j]
+            fraction, plain = sizes if name in table.percent else sizes[::-1]
+            if plain > _SCALES_APART * fraction > 0:
+                raise CommandError(
+                    f"{place} reaches {sizes[0]:.3g}, and the model's is about {sizes[1]:.3g}. "
+                    "Only one of them is in percent, where 16% is 0.16. Write the column as the "
+                    "model's table did, or fit the model again."
+                )
 
 
 def _tidied(rows: Array, model: Model) -> Array:

@@ -117,10 +117,13 @@ def reading(*missing: str) -> Decorator:
 
     reader = functools.partial(option, cls=_ReaderOption)
     several = functools.partial(reader, multiple=True, metavar="A,B,C:F")
+    lines = functools.partial(reader, multiple=True, metavar="N,N:N")
     meanings = " ".join(f"{way}: {_MISSING[way]}" for way in missing)
     return _together(
         several("--columns", help="The features, by name, position or range."),
         several("--labels", help="Columns to carry to the output unchanged."),
+        lines("--keep-rows", help="Rows that are data whatever they look like, by line number."),
+        lines("--skip-rows", help="Rows to leave out, by line number."),
         reader("--features-in-rows", is_flag=True, help="Each column is a sample."),
         reader("--missing", type=click.Choice(missing), help=meanings),
         reader("--header/--no-header", default=None, help="Whether the first row holds names."),

@@ -7,39 +7,55 @@ from typing import Any, Self
 
 from sphering.cli.failures import CommandError
 from sphering.files import model_file
-from sphering.files.tables import DataTable
+from sphering.files.tables import DataTable, ReadOptions
 from sphering.files.tables.roles import column_names
 from sphering.model import Model
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The names and the layout that `inverse` gives back. `columns` are in the table's order."""
+    """The names and the layout that `inverse` gives back, and how the numbers were written.
+
+    `columns` are in the table's order. `decimal_marks` and `percent` are as in `DataTable`, and
+    `percent` is None for a model from the time when 16% was read as 16.
+    """
 
     columns: list[str]
     features: list[str]
     has_header: bool
     features_in_rows: bool
     sample_shape: list[int] = field(default_factory=list)
+    decimal_marks: dict[str, str] = field(default_factory=dict)
+    percent: list[str] | None = None
 
     @classmethod
     def of_table(cls, table: DataTable, features_in_rows: bool) -> Self:
         """That of a table about to be fitted."""
-        shape = list(table.sample_shape)
-        return cls(table.columns, table.features, table.has_header, features_in_rows, shape)
+        layout = table.columns, table.features, table.has_header, features_in_rows
+        return cls(*layout, list(table.sample_shape), table.decimal_marks, list(table.percent))
 
     @classmethod
     def of_model(cls, model: Model) -> Self:
         """What can be said of a model that was saved from Python."""
         layout, turned = model.layout, bool(model.settings.sample_axis)
         names = column_names(layout.names, layout.width)
-        return cls(names, names, layout.names is not None, turned, list(layout.shape))
+        return cls(names, names, layout.names is not None, turned, list(layout.shape), percent=[])
 
     @property
     def labels(self) -> list[str]:
         """The columns that are not features."""
         features = set(self.features)
         return [name for name in self.columns if name not in features]
+
+    def reading(self, options: ReadOptions, expected: list[str]) -> ReadOptions:
+        """`options`, for a table that has the `expected` features and is written as this was."""
+        had_header = bool(self.labels) if self.features_in_rows else self.has_header
+        return replace(
+            options,
+            expected=tuple(expected),
+            expects_header=had_header,
+            expected_marks=self.decimal_marks,
+        )
 
     def notes(self) -> dict[str, Any]:
         """This, for a model file."""
@@ -66,9 +82,13 @@ def load(path: Path) -> tuple[Model, Origin]:
 
 
 def _is_sound(stored: Any, width: int) -> bool:
-    if not isinstance(stored, dict) or stored.keys() != Origin.__annotations__.keys():
+    keys = Origin.__annotations__.keys()
+    if not isinstance(stored, dict) or stored.keys() | {"decimal_marks", "percent"} != keys:
         return False
-    lists = stored["columns"], stored["features"]
+    marks = stored.get("decimal_marks", {})
+    if not isinstance(marks, dict) or any(mark not in (".", ",") for mark in marks.values()):
+        return False
+    lists = stored["columns"], stored["features"], stored.get("percent", [])
     are_names = all(isinstance(x, list) and all(isinstance(n, str) for n in x) for x in lists)
     shape = stored["sample_shape"]
     if not (isinstance(shape, list) and all(type(size) is int and size > 0 for size in shape)):

@@ -53,8 +53,6 @@ class Summary:
             missing_cells=table.missing,
             skipped_lines=table.skipped,
         )
-        if table.skipped:
-            self.add("Skipped", listed([quoted(line) for line in table.skipped]))
         self.add_columns(table.features, table.labels)
         if table.n_incomplete:
             columns = listed([f"{name} ({count:,})" for name, count in table.missing.items()])

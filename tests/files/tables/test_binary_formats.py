@@ -1,84 +1,18 @@
-import datetime
 import gzip
-import zipfile
 
+import h5py
 import numpy as np
+import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.io
 import scipy.sparse
-import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from sphering.files.tables import TableError, limits
-
-VALUES = np.array([[0.123456789012345, 1e-12], [1.234, 7], [-3.5, 2e20], [8, 0.25]])
-DAYS = [datetime.date(2024, 3, day) for day in (1, 2, 5, 9)]
-CODES = ["007", "12", "=A1", "x y"]
-FRAME = pl.DataFrame({"code": CODES, "day": DAYS, "a": VALUES[:, 0], "b": VALUES[:, 1]})
-
-
-def workbook(path, **sheets):
-    """Write each sheet's rows from cell B1 on."""
-    with xlsxwriter.Workbook(
-        path, {"default_date_format": "dd/mm/yy", "strings_to_formulas": False}
-    ) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for index, row in enumerate(rows):
-                sheet.write_row(index, 1, row)
-    return path
-
-
-def test_workbook_with_a_cover_titles_and_notes(read, tmp_path):
-    rows = [["Results"], [], FRAME.columns, *FRAME.rows(), [], ["Source: the lab"]]
-    path = workbook(tmp_path / "book.xlsx", cover=[["Study"], ["Year", 2024]], data=rows)
-    table = read(path)
-    assert_array_equal(table.values, VALUES)
-    assert table.carried == {"code": CODES, "day": [day.isoformat() for day in DAYS]}
-    assert table.skipped == ["Results", "Source: the lab"]
-
-
-def test_several_sheets_need_a_choice(read, tmp_path):
-    path = workbook(tmp_path / "book.xlsx", one=[["a", "b"], *VALUES], two=[["c", "d"], *VALUES])
-    with pytest.raises(TableError, match=r"'one', 'two'.*--sheet"):
-        read(path)
-    with pytest.raises(TableError, match=r"no sheet 'three'.*'one', 'two'"):
-        read(path, sheet="three")
-    assert read(path, sheet="two").features == read(path, sheet="2").features == ["c", "d"]
-
-
-def test_workbook_errors_and_numbers_typed_as_text(read, tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
-        sheet = book.add_worksheet()
-        for index, row in enumerate([["a", "b"], [1.234, "2,5 €"], [None, "3,5 €"], [4, "1.200"]]):
-            sheet.write_row(index, 0, row)
-        sheet.write_formula("A3", "=1/0", None, "#DIV/0!")
-    values = read(tmp_path / "book.xlsx").values
-    assert_array_equal(values, [[1.234, 2.5], [np.nan, 3.5], [4, 1200]])
-
-
-def test_stray_text_in_a_workbook_names_its_row(read, tmp_path):
-    rows = [[], ["a", "b"], [1.5, 2], [3, "oops"], [5, 1], [2, 2]]
-    with pytest.raises(TableError, match="row 4, column 'b'"):
-        read(workbook(tmp_path / "book.xlsx", data=rows))
-
-
-def test_workbook_that_unpacks_past_the_limit(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_WORKBOOK_BYTES", 1 << 20)
-    with zipfile.ZipFile(tmp_path / "book.xlsx", "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings.xml", bytes(3 << 20))
-    with pytest.raises(TableError, match="unpacks to 3 MB, and the limit is 1 MB"):
-        read(tmp_path / "book.xlsx")
-
-
-def test_sheet_with_a_far_off_cell(read, tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
-        sheet = book.add_worksheet()
-        sheet.write("A1", 1)
-        sheet.write("XFD1048576", 1)
-    with pytest.raises(TableError, match="1,048,576 rows and 16,384 columns"):
-        read(tmp_path / "book.xlsx")
+from tests.files.tables.data import CODES, DAYS, FRAME, VALUES
 
 
 @pytest.mark.parametrize("write", ["write_parquet", "write_ipc", "write_ipc_stream"])
@@ -193,18 +127,108 @@ def test_file_that_is_cut_short(read, tmp_path, form):
         read(path.read_bytes()[:-30], name=f"cut.{form}")
 
 
-def test_workbook_stretched_by_a_stray_cell(read, tmp_path):
-    with xlsxwriter.Workbook(tmp_path / "stray.xlsx") as book:
-        sheet = book.add_worksheet()
-        sheet.write_row("A1", [1.5, 2])
-        sheet.write("AN1000000", "x")
-    with pytest.raises(TableError, match="only 3 cells hold anything"):
-        read(tmp_path / "stray.xlsx")
-
-
 def test_npy_whose_size_overflows(read, tmp_path):
     with (tmp_path / "huge.npy").open("wb") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**10, 10**10)}
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(TableError, match="damaged"):
         read(tmp_path / "huge.npy")
+
+
+@pytest.mark.parametrize("write", ["to_parquet", "to_feather"])
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.Index([40, 7, 19, 3]),
+        pd.Index([0.5, 1.5, 4, 9], name="time"),
+        pd.MultiIndex.from_product([[5, 2], [8, 3]], names=["site", "visit"]),
+    ],
+)
+def test_what_pandas_marks_as_index_or_category_is_a_label(read, tmp_path, write, index):
+    frame = pd.DataFrame(VALUES, index, ["a", "b"]).assign(dose=pd.Categorical([5, 20, 5, 20]))
+    getattr(frame, write)(tmp_path / "table")
+    table = read(tmp_path / "table")
+    assert table.features == ["a", "b"]
+    levels = [index.get_level_values(k).tolist() for k in range(index.nlevels)]
+    assert list(table.carried.values()) == [[5, 20, 5, 20], *levels]
+    assert read(tmp_path / "table", columns=("a,dose",)).features == ["a", "dose"]
+
+
+@pytest.mark.parametrize("frequency", ["Y", "Q-MAR", "M", "2M", "D", "h", "min", "s", "W"])
+def test_periods_are_labels(read, tmp_path, frequency):
+    index = pd.period_range("1969-11", periods=4, freq=frequency, name="when")
+    pd.DataFrame(VALUES, index, ["a", "b"]).to_parquet(tmp_path / "a.parquet")
+    expected = index.asi8 if frequency == "W" else index.astype(str)
+    assert read(tmp_path / "a.parquet").carried == {"when": expected.tolist()}
+
+
+def test_long_whole_numbers_keep_their_digits(read, tmp_path):
+    posts = [2**62 + 977 * i + 1 for i in range(4)]
+    FRAME.with_columns(post=pl.Series(posts)).write_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet").carried["post"] == posts
+
+
+WHOLE = np.array([[3, -7, 0, 1], [9, 2, 5, 1], [-4, 4, 8, 6]], np.int8)
+
+
+@pytest.mark.parametrize(
+    "vectors",
+    [
+        pa.array(WHOLE.tolist(), pa.list_(pa.int8())),
+        pa.FixedShapeTensorArray.from_numpy_ndarray(WHOLE.reshape(3, 2, 2).astype("f4")),
+    ],
+)
+def test_other_types_of_vector(read, tmp_path, vectors):
+    pq.write_table(pa.table({"v": vectors, "w": [1.5, 2, 7]}), tmp_path / "a.parquet")
+    assert_array_equal(read(tmp_path / "a.parquet").values[:, :4], WHOLE)
+    assert read(tmp_path / "a.parquet", labels=("v",)).features == ["w"]
+
+
+def test_an_empty_vector_is_a_missing_row(read, tmp_path):
+    pl.DataFrame({"v": [[1.5, 2], [], [3, 1]]}).write_parquet(tmp_path / "a.parquet")
+    assert_array_equal(read(tmp_path / "a.parquet").values, [[1.5, 2], [np.nan] * 2, [3, 1]])
+
+
+@pytest.mark.parametrize(
+    ("field", "cell"),
+    [
+        ("real", "1.5D+02"),
+        ("real", "1,5"),
+        ("real", "1 500"),
+        ("integer", "2.7"),
+        ("integer", "1e3"),
+    ],
+)
+@pytest.mark.parametrize("form", ["coordinate {}\n2 1 2\n1 1 4\n2 1 {}", "array {}\n2 1\n4\n{}"])
+def test_matrix_market_numbers_are_not_cut_short(read, form, field, cell):
+    content = "%%MatrixMarket matrix " + form
+    with pytest.raises(TableError, match=r"Line 4, .* 1\.5E\+02"):
+        read(content.format(f"{field} general", cell))
+    assert read(content.format("real general", "1.5E+02")).values.tolist() == [[4], [150]]
+
+
+def test_matrix_market_pattern(read):
+    content = "%%MatrixMarket matrix coordinate pattern symmetric\n% made up\n2 2 1\n2 1\n"
+    assert read(content).values.tolist() == [[0, 1], [1, 0]]
+
+
+def write_netcdf(path):
+    with scipy.io.netcdf_file(path, "w") as file:
+        file.createDimension("time", 4)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (write_netcdf, "netCDF file.*xarray"),
+        (lambda path: h5py.File(path, "w").close(), r"HDF5 file.*\.h5ad.*anndata"),
+        (lambda path: pd.DataFrame({"a": [1.5]}).to_stata(path, version=114), "Stata.*CSV"),
+        (lambda path: pd.DataFrame({"a": [1.5]}).to_stata(path, version=118), "Stata.*CSV"),
+        (lambda path: path.write_bytes(b"$FL2@(#) IBM SPSS STATISTICS\2\0\0\0"), "SPSS.*CSV"),
+        (lambda path: scipy.io.savemat(path, {"a": VALUES}), "MATLAB.*CSV"),
+    ],
+)
+def test_another_format_is_named(read, tmp_path, write, message):
+    write(tmp_path / "data.bin")
+    with pytest.raises(TableError, match=message):
+        read(tmp_path / "data.bin")

@@ -18,30 +18,34 @@ def text(first, values=MIXED, labels=LINES):
 
 @pytest.mark.parametrize("values", [MIXED, RISING])
 @pytest.mark.parametrize(
-    "header",
-    ["cell,0.1,1,10", "OD600,0.1,1,10", "Line,10,1,0.1", "cell,0,5,20", "line,405,532,640"],
+    "header", ["line,405,532,640", "nm,400,410,420", "sample,0.1,1,10", "Line,2001,2005,2010"]
 )
-def test_doses_and_wavelengths_are_names(read, header, values):
+def test_numbers_that_cannot_be_data_are_names(read, header, values):
     table = read(text(header, values))
     assert table.features == header.split(",")[1:]
     assert_array_equal(table.values, values)
 
 
-@pytest.mark.parametrize("labels", [list("157932"), ["P1", "P2", "P3", "P4", "P5", "P6"]])
-def test_a_word_over_numbered_rows_is_a_name(read, labels):
-    assert read(text("Plot,12.5,37.5,45.5", labels=labels)).features[-1] == "45.5"
+def test_the_names_that_pandas_makes_up(read):
+    values = np.random.default_rng(0).normal(size=(6, 3))
+    assert read(text("0,1,2", values, labels=None)).features == ["0", "1", "2"]
+    assert read(text(",0,1,2", values.round() + 1, [*"012345"])).features == ["0", "1", "2"]
 
 
-def test_an_empty_first_cell_above_measurements_may_be_a_gap(read):
-    content = text(",52.3,15.5", labels=None)
-    with pytest.raises(TableError, match="may be names or data"):
-        read(content)
-    assert read(content, header=False).missing == {"x1": 1}
-    assert read(text(",52.3,15.5", labels=None, values=np.sort(MIXED, 0) + np.c_[:6])).has_header
+@pytest.mark.parametrize("first", ["3,4,5", "5,4,3", "2,3,4", "1,2,4", "1,3,5"])
+@pytest.mark.parametrize("n", [2, 5, 40])
+def test_answers_that_happen_to_climb_are_data(read, first, n):
+    answers = np.random.default_rng(0).integers(1, 6, (n, 3))
+    assert read(text(first, answers, labels=None)).n_rows == n + 1
 
 
-def test_doses_without_labels(read):
-    assert read(text("0.1,1,10", labels=None)).features == ["0.1", "1", "10"]
+def test_an_outlier_is_data(read):
+    assert read(text("China,9000.5,4100.2,7300.1")).n_rows == 7
+
+
+def test_names_of_a_model_among_the_rows_are_data(read):
+    content = "4,4,5\n2,2,1\n3,1,2\n5,3,3\n"
+    assert read(content, expected=("1", "2", "3")).n_rows == 4
 
 
 @pytest.mark.parametrize(
@@ -59,9 +63,28 @@ def test_a_row_like_the_rest_is_data(read, content):
     assert read(content).n_rows == 7
 
 
-@pytest.mark.parametrize("first", ["Line,5,30,70", "gene,101,305,202"])
-def test_doubt_is_put_to_the_user(read, first):
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(text(first, RISING) for first in ["Line,5,30,70", "gene,101,305,202"]),
+        *(
+            text(first)
+            for first in ["OD600,0.1,1,10", "cell,0,5,20", "Line,10,1,0.1", "Caco,10,20,30"]
+        ),
+        text("Plot,12.5,37.5,45.5", labels=["P1", "P2", "P3", "P4", "P5", "P6"]),
+        text("0.1,1,10", labels=None),
+        text(",52.3,15.5", labels=None),
+        text("1,2,3", np.random.default_rng(0).integers(1, 6, (6, 3)), labels=None),
+    ],
+)
+def test_doubt_is_put_to_the_user(read, content):
     with pytest.raises(TableError, match=r"may be names or data.*--header or --no-header"):
-        read(text(first, RISING))
-    assert read(text(first, RISING), header=True).n_rows == 6
-    assert read(text(first, RISING), header=False).n_rows == 7
+        read(content)
+    assert read(content, header=True).n_rows == 6
+    assert read(content, header=False).n_rows == 7
+
+
+def test_the_highest_of_some_rising_curves_is_not_a_header(read):
+    curves = np.random.default_rng(0).random((7, 12)).cumsum(axis=1)
+    with pytest.raises(TableError, match="may be names or data"):
+        read(text(",".join(map(str, 100 * curves[0])), curves[1:], labels=None))

@@ -30,6 +30,10 @@ LABELS = {
     "date": ([f"2024031{i}" for i in range(10)], "identifiers"),
     "Subject": (B, "identifiers"),
     "Datum": ([f"202403{i + 22}" for i in range(10)], "dates"),
+    "month": ([f"1926{i + 1:02}" for i in range(10)], "dates"),
+    "hour": ([f"20240315{i + 8:02}" for i in range(10)], "dates"),
+    "post": ([str(1_234_567_890_123_456_789 + 977 * i) for i in range(10)], "identifiers"),
+    "start_date": (B, "identifiers"),
     "_": (["5", "3", "9", "11", "2", "40", "8", "1", "7", "6"], "row names"),
     "__": ([*"01234", *"01234"], "row names"),
     "___": (A, "row names"),
@@ -50,7 +54,13 @@ def test_label_travels_unchanged(read, name):
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [("acid", B), ("year", [str(2000 + i) for i in range(10)]), ("id", A)],
+    [
+        *((name, B) for name in ["acid", "Sales to date", "level_1", "Visits per ID"]),
+        ("year", [str(2000 + i) for i in range(10)]),
+        ("id", A),
+        ("price", [f"1926{i + 7:02}" for i in range(10)]),
+        ("atoms", [x + "0" * 20 for x in B]),
+    ],
 )
 def test_measurement_that_resembles_a_label(read, name, cells):
     assert len(read(table_of(**{name: cells}, a=A)).features) == 2
@@ -187,7 +197,7 @@ def test_expected_features_are_found_by_name(read):
         (b"a,b\n", "No table of numbers"),
         (b"Dear all,\nplease see below.\n", "No table of numbers"),
         (bytes(range(256)) * 8, "not text"),
-        (b"\xd0\xcf\x11\xe0" + bytes(60), "old .xls"),
+        (b"\xd0\xcf\x11\xe0" + bytes(60), "not an xls workbook without a password"),
         (b"\x1f\x8b\x08" + bytes(9), "damaged"),
     ],
 )
@@ -241,42 +251,6 @@ def test_stray_quotation_marks_do_not_swallow_rows(read, marks):
 
 def test_an_address_over_two_lines_is_one_cell(read):
     assert read(table_of(a=A, home=['"12, High St\nLeeds"'] * 10)).n_rows == 10
-
-
-@pytest.mark.parametrize(
-    "rows",
-    [
-        [",47,308"],
-        ["All,47,308"],
-        ["Total (all towns),47,308"],
-        ["Mean,4.7,30.8", "SD,3.1,45.4"],
-        ["", "Min,0.5,3", "Max,9.25,150", "Average,4.7,30.8", "St. dev.,3.1,45.4", "n,10,10"],
-        ["Total,47,308", "Mean,4.7,30.8", "Source: a survey"],
-    ],
-)
-def test_statistics_below_the_table(read, rows):
-    table = read(table_of(kind=list("abcdefghij"), a=A, b=B) + "\n".join(rows))
-    assert (table.n_rows, len(table.skipped)) == (10, len([*filter(None, rows)]))
-
-
-def test_sums_below_a_table_without_labels(read):
-    assert read(table_of(a=A, b=B) + "47,308\n").skipped == ["47 308"]
-
-
-@pytest.mark.parametrize("name", ["SE", "Max", "N"])
-@pytest.mark.parametrize("below", ["", "Total,47,308"])
-def test_a_last_row_with_the_name_of_a_statistic_is_data(read, name, below):
-    columns = {"a": [*A, "0.01"], "b": [*B, "1"]}
-    assert read(table_of(kind=[*"abcdefghij", name], **columns) + below).n_rows == 11
-
-
-def test_a_series_that_doubles_has_no_total(read):
-    assert read("a,b\n" + "".join(f"{2**k},{0.3 * 2**k}\n" for k in range(12))).n_rows == 12
-
-
-def test_sums_above_the_other_rows(read):
-    table = read(table_of(kind=["World", *"abcdefghij"], a=["47", *A], b=["308", *B]))
-    assert (table.skipped, table.carried) == (["World 47 308"], {"kind": list("abcdefghij")})
 
 
 def test_row_names_can_be_asked_for(read):

@@ -4,6 +4,8 @@ import errno
 import numpy as np
 import openpyxl
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -106,3 +108,32 @@ def test_full_disk_is_reported_as_such(tmp_path, form):
     with pytest.raises(OSError, match="No space") as caught:
         write_table(target, [Batch(values, [], np.ones(2000, bool))], ["a", "b"], 2000)
     assert caught.value.errno == errno.ENOSPC
+
+
+FORMULAS = ["=1+1", "+1+1", "-2*A1", "@SUM(A1)", "-A1", "+cmd|' /C calc'!A0", "'=1"]
+HARMLESS = ["-5", "+44 20", "-ctrl", "-1e-5", "+/-", "@name", "'quoted'", "="]
+
+
+@pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
+@pytest.mark.parametrize("label", FORMULAS + HARMLESS)
+def test_only_formulas_are_escaped_in_text(read, tmp_path, label, dtype):
+    labels = [pl.Series(label, [label, "x", "y", "z"], dtype)]
+    write_table(tmp_path / "out.csv", batches(labels), ["a", "b"], 4)
+    written = "'" * (label in FORMULAS) + label
+    assert (tmp_path / "out.csv").read_text().startswith(f"{written},a,b\n{written},")
+    assert read(tmp_path / "out.csv").carried == {label: [label, "x", "y", "z"]}
+
+
+def test_arrow_has_strings_that_any_reader_takes(tmp_path):
+    labels = [pl.Series("name", LABELS), pl.Series("kind", LABELS, pl.Categorical)]
+    for name in ("out.arrow", "out.parquet"):
+        write_table(tmp_path / name, batches(labels), ["a", "b"], 4)
+    with pa.ipc.open_file(tmp_path / "out.arrow") as file:
+        for schema in (file.schema, pq.read_schema(tmp_path / "out.parquet")):
+            assert "view" not in str(schema.types)
+
+
+def test_durations_are_written_to_text(read, tmp_path):
+    spans = pl.Series("span", [datetime.timedelta(hours=30)] * 4)
+    write_table(tmp_path / "out.csv", batches([spans]), ["a", "b"], 4)
+    assert read(tmp_path / "out.csv").carried == {"span": ["P1DT6H"] * 4}

@@ -13,17 +13,17 @@ from sphering.files.tables import limits
 from sphering.files.tables.cells import CellGrid, Cells
 from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Indices, Kind, Mask, apply_marks
-from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.options import ReadOptions, as_ranges
 from sphering.files.tables.rows import DataRows
 from sphering.files.tables.survey import Survey
-from sphering.files.tables.table import Batch, DataTable, complete_rows
+from sphering.files.tables.table import Batch, DataTable, complete_rows, count_incomplete
 
 _FEWEST_ROWS = 256
 
 
 def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], None]) -> DataTable:
     """Read `grid` once. A table that is small enough stays in memory, and is not parsed again."""
-    rows = DataRows(grid, options.keep_empty_rows)
+    rows = DataRows(grid, options)
     survey, kept = rows.settle(lambda: _surveyed(rows, options, progress))
 
     features, comma = survey.conclude()
@@ -32,6 +32,14 @@ def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], Non
     is_named = np.array([bool(name) for name in grid.header or [""] * grid.width])
     exists = is_named | (survey.counts[Kind.BLANK] < survey.rows)
     labels = np.array(sorted(j for j in reasons if exists[j]), np.intp)
+    notices = [*grid.notices, *rows.notices(), *survey.notices(labels)]
+    if not labels.size and rows.blank and not options.keep_empty_rows:
+        # With no labels, only its position ties a score to its row, so blank rows keep theirs.
+        if after := [line for line in rows.blank if line > rows.last_line]:
+            notices.append(f"Left out: empty rows at the end, {as_ranges(after, grid.prefix)}.")
+        if rows.blank[0] < rows.last_line:
+            rows.blank_until, kept = rows.last_line, None
+            survey, kept = _surveyed(rows, options, progress)
     names = survey.names
     dtypes = [grid.narrow.get(j, DOUBLE) for j in features.tolist()]
     dtype = np.result_type(*set(dtypes))
@@ -58,6 +66,8 @@ def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], Non
         return _joined(read_again()) if held is None else iter(held)
 
     missing = survey.counts[: Kind.TEXT, features].sum(axis=0)
+    mark = survey.decimal_mark(features, comma)
+    incomplete, empty = count_incomplete(batches() if missing.any() else ())
     return DataTable(
         form=grid.form(),
         columns=[names[j] for j in sorted([*features, *labels])],
@@ -66,10 +76,17 @@ def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], Non
         labels={names[j]: reasons[j] for j in labels},
         has_header=grid.header is not None,
         n_rows=survey.rows,
-        n_incomplete=sum(int((~b.complete).sum()) for b in batches()) if missing.any() else 0,
+        n_incomplete=incomplete,
+        n_empty=empty,
         missing={names[j]: int(count) for j, count in zip(features, missing, strict=True) if count},
-        skipped=rows.skipped,
-        notices=survey.notices(labels),
+        skipped=[*grid.skipped, *rows.skipped],
+        notices=notices,
+        decimal_marks={grid.separator: mark} if mark and grid.separator else {},
+        percent={
+            names[j]: survey.symbols.has_percent(j)
+            for j in features.tolist()
+            if survey.symbols.has_percent(j) or j in grid.percent
+        },
         batches=batches,
         whole=None if held is None else cache(lambda: np.concatenate([b.values for b in held])),
     )

@@ -175,6 +175,16 @@ class Cells:
         """The text in row `index`."""
         return self.text.gather_every(len(self), index).fill_null("").to_list()
 
+    def written(self, index: int) -> list[str]:
+        """Every cell of row `index`: its text if that was kept, or else its number."""
+        cells = dict(zip(self.text_columns.tolist(), self.row(index), strict=True))
+        values = enumerate(self.values[index].tolist())
+        return [cells.get(j, f"{value:.15g}") for j, value in values]
+
+    def label(self, index: int) -> str:
+        """The first cell of row `index` that is no number, or ""."""
+        return next(compress(self.row(index), self.kinds[index] == Kind.TEXT), "")
+
     def joined(self, index: int) -> str:
         """Row `index` as a line for the user."""
         return " ".join(filter(None, self.row(index)))
@@ -196,19 +206,21 @@ class CellGrid:
     height
         The count of rows, if the file states it; else 0.
     above
-        Titles and notes that were passed over.
+        The text of the titles and notes that were passed over, by their lines.
     typed
         Whether a program laid the table out, so that it has no notes and no empty rows.
-    decimal
-        The decimal mark, if it is known.
-    likely
-        The mark that the format makes likely. It decides 1.234 and 1,234 when no cell does.
+    separator
+        That of a text, or "".
     narrow
         The type of each column that is stored in float32 or float16.
     labels
-        The columns that are labels, whatever they hold.
-    place
-        Says in words where the cell at (line, column) is in the file.
+        The columns that the file makes labels, whatever they hold, each with the reason.
+    percent
+        The columns that a workbook shows as percentages.
+    row_word
+        What a row is in the file: a "line", a "row" or, in a turned table, a "column".
+    places, skipped, notices
+        In a turned table: the file's line for each column, and what `DataRows` said of its lines.
     """
 
     form: Callable[[], str]
@@ -216,10 +228,24 @@ class CellGrid:
     header: list[str] | None
     blocks: Callable[[Callable[[], Hints]], Iterator[Cells]]
     height: int = 0
-    above: list[str] = field(default_factory=list)
+    above: dict[int, str] = field(default_factory=dict)
     typed: bool = False
-    decimal: str | None = None
-    likely: str | None = None
+    separator: str = ""
     narrow: dict[int, DType] = field(default_factory=dict)
-    labels: frozenset[int] = frozenset()
-    place: Callable[[int, int], str] = lambda line, column: f"line {line:,}"
+    labels: dict[int, str] = field(default_factory=dict)
+    percent: frozenset[int] = frozenset()
+    row_word: str = "row"
+    places: Sequence[str] = ()
+    skipped: Sequence[str] = ()
+    notices: Sequence[str] = ()
+
+    @property
+    def prefix(self) -> str:
+        """What --keep-rows and --skip-rows take before the number of one of its rows."""
+        return "c" if self.row_word == "column" else ""
+
+    def place(self, line: int, column: int) -> str:
+        """Where a cell is in the file, in words."""
+        if self.places:
+            return f"{self.places[column]}, field {line:,}"
+        return f"{self.row_word} {line:,}"

@@ -11,7 +11,11 @@ from typing import IO
 from sphering.files.tables import limits
 from sphering.files.tables.errors import TableError, damaged
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gbk")
+# Windows-1250 is left out, because chardet then takes French for it.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp1252", "cp1251", "gbk", "big5", "cp932", "cp949"),
+)
 
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 
@@ -32,6 +36,7 @@ class TextFile:
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.path = path
         self.encoding = encoding
+        self._is_named = encoding is not None
         if encoding is not None:
             try:
                 "\n".encode(encoding)
@@ -39,6 +44,13 @@ class TextFile:
                 raise TableError(
                     f"--encoding {encoding!r} is not a text encoding; try utf-8 or cp1252."
                 ) from None
+
+    def describe(self) -> str:
+        """The encoding, to follow the format's name. Unicode is recognised, and others guessed."""
+        if self.encoding is None:
+            return ""
+        is_sure = self._is_named or self.encoding.lower().startswith("utf")
+        return f", {self.encoding}" + ("" if is_sure else " by a guess that --encoding overrides")
 
     def chunks(self) -> Generator[bytes]:
         """Yield the lines, a chunk at a time, whichever line ends the file has."""
@@ -117,7 +129,7 @@ def _detect(raw: bytes) -> str:
     encoding = chardet.detect(telling, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise TableError(
-            "The file is not text, nor xlsx, Parquet, Arrow or .npy. "
+            "The file is not text, nor a workbook, Parquet, Arrow or .npy. "
             "If it is text, name its encoding with --encoding."
         )
     return encoding

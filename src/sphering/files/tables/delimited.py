@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.decoding import EDGE_BYTES, TextFile
 from sphering.files.tables.dialect import Dialect
 from sphering.files.tables.errors import TableError
+from sphering.files.tables.formulas import unescape
 from sphering.files.tables.numbers import Indices
 from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.sniffing import sniff
@@ -43,9 +45,6 @@ _MOST_PADDING = 20
 
 _NUMBER = re.compile(r"\s*[-+]?[0-9][-+0-9.,eE]*\s*")
 
-# Where commas separate cells, points mark decimals. Semicolons are used because commas do.
-_LIKELY_MARKS = {",": ".", ";": ","}
-
 
 def text_grid(path: Path, options: ReadOptions) -> CellGrid:
     """Find the table in the text file at `path`."""
@@ -53,14 +52,21 @@ def text_grid(path: Path, options: ReadOptions) -> CellGrid:
     found = sniff(_head(file), options)
     layout, dialect = found.layout, found.dialect
     layout.check()
+
+    def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
+        for parsed in _ahead(_blocks(file, dialect, found.line, hints)):
+            cells = parsed()
+            is_escaped = cells.text.str.starts_with("'").any()
+            yield replace(cells, text=unescape(cells.text)) if is_escaped else cells
+
     return CellGrid(
-        form=lambda: str(dialect) + (f", {file.encoding}" if file.encoding else ""),
+        form=lambda: f"{dialect}{file.describe()}",
         width=layout.width,
         header=layout.header,
-        blocks=lambda hints: (make() for make in _ahead(_blocks(file, dialect, found.line, hints))),
+        blocks=blocks,
         above=layout.above,
-        decimal=options.decimal,
-        likely=_LIKELY_MARKS.get(dialect.separator),
+        separator=dialect.separator,
+        row_word="line",
     )
 
 
@@ -196,5 +202,10 @@ def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, lines: Indices)
             continue
         if len(frame) != len(lines):
             return None
+        if width > 1 and frame.to_series(-1).has_nulls():
+            # A line without even a separator is no row, but Polars makes one of it.
+            ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+            is_row = np.diff(ends, prepend=-1) > 1
+            frame, lines = frame.filter(is_row), lines[is_row]
         return partial(Cells.from_frame, frame, lines, hints.point)
     return None

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import chain, compress
 
 import numpy as np
@@ -10,12 +11,14 @@ import polars as pl
 
 from sphering.files.tables import limits
 from sphering.files.tables.errors import TableError, quoted
-from sphering.files.tables.headers import names_columns
-from sphering.files.tables.numbers import Floats, Kind, Mask, read_numbers
-from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.headers import names_columns, stem
+from sphering.files.tables.numbers import UNMEASURED, Indices, Kind, Mask, read_numbers
+from sphering.files.tables.options import ReadOptions, in_ranges
+from sphering.files.tables.rows import REMARK
 
 _UNIT = re.compile(
     r"[(\[].*[)\]]|units?|[-%°$€£]|°[CF]|[kcmµnd]?(?:g|m|l|L|s|Hz|V|W|Pa)[²³23]?(?:/\w+)?|min|h"
+    r"|pp[mb]"
 )
 
 _RULE = re.compile("[-=_+:]+")
@@ -23,35 +26,39 @@ _RULE = re.compile("[-=_+:]+")
 
 @dataclass(frozen=True)
 class TableStart:
-    """The table's names, the index of its first row of data, and what was passed over.
+    """The table's names, the index of its first row of data, and the lines passed over.
 
-    `doubt` is the text of that row, if it may as well be the header.
+    `doubt` is the text of the first row, if it may be names or data.
     """
 
     width: int
     header: list[str] | None
     start: int
-    above: list[str]
+    above: dict[int, str]
     doubt: str | None = None
 
     def check(self) -> None:
         """Refuse to guess. This waits until the dialect or the sheet has been chosen."""
         if self.doubt is not None:
             raise TableError(
-                f"The first row, {quoted(self.doubt)}, may be names or data: it has numbers, but "
-                "differs from those below. Say which with --header or --no-header."
+                f"The first row, {quoted(self.doubt)}, may be names or data. "
+                "Say which with --header or --no-header."
             )
 
 
 class Preview:
     """The first rows of a file, fitted to the width that most of their numbers agree on.
 
-    `rows` keeps the text at its own length. `values` and the masks `is_number`, `is_text` and
+    `rows` keeps the text at its own length, from `lines` (n,) of the file.
+    `values` and the masks `is_number`, `is_text` and
     `is_filled` are (n, width). `numeric` and `used` (width,) mark the columns that hold mostly
     numbers, and anything at all. `regular` (n,) marks the rows as wide as the table.
     """
 
-    def __init__(self, rows: list[list[str]]) -> None:
+    def __init__(self, rows: list[list[str]], lines: Indices, options: ReadOptions) -> None:
+        is_skipped = in_ranges(lines, options.skip_rows)
+        rows = [[] if skip else row for row, skip in zip(rows, is_skipped, strict=True)]
+        self.lines = lines
         lengths = np.array([len(row) for row in rows], np.intp)
         limits.check_columns(int(lengths.max(initial=0)))
         self.rows = [[cell.strip() for cell in row] for row in rows]
@@ -109,37 +116,90 @@ class Preview:
         )
         return bool(self.used[0] and self.used[-1] and names)
 
+    def is_units(self, index: int) -> bool:
+        """Whether row `index` has no label and gives units, or only underlines the header."""
+        if index >= len(self.rows) or self.numbers[index] or not self.is_text[index].any():
+            return False
+        cells = list(
+            compress(zip(self.rows[index], self.numeric, strict=False), self.is_text[index])
+        )
+        fits = [(bool(_UNIT.fullmatch(cell)), numeric) for cell, numeric in cells]
+        units = [is_unit for is_unit, numeric in fits if numeric]
+        has_label = any(not is_unit and not numeric for is_unit, numeric in fits)
+        is_rule = _RULE.fullmatch("".join(self.rows[index]))
+        return bool(is_rule or (2 * sum(units) > len(units) and not has_label))
+
+    def labels(self, index: int) -> list[str]:
+        """From row `index` on, the first column that has a word there, or is first and blank."""
+        corner = int(self.used.argmax())
+        is_open = not self.is_filled[index, corner]
+        column = [corner] if is_open else np.flatnonzero(self.is_text[index])[:1].tolist()
+        rows = [self.rows[i] for i in (index, *self.below(index))]
+        return [row[j] if j < len(row) else "" for j in column for row in rows]
+
+    def below(self, index: int) -> Indices:
+        """The rows of numbers after row `index`."""
+        return index + 1 + np.flatnonzero((self.numbers * self.regular)[index + 1 :])
+
+    def is_odd_data(self, index: int) -> bool:
+        """Whether a row of words may be a sample that was not measured, as s9,<0.1,ND is."""
+        words = list(compress(self.rows[index], self.is_text[index] & self.numeric))
+        if self.is_short(index) or not words:
+            return False
+        label, *others = self.labels(index) or [""]
+        siblings = sum(stem(other) == stem(label) for other in others)
+        is_numbered = stem(label) != label and 2 * siblings > len(others)
+        is_sibling = is_numbered or (siblings > 0 and len(set(words)) == 1 < len(words))
+        return (bool(label) and is_sibling) or all(map(UNMEASURED.match, words))
+
 
 def find_layout(preview: Preview, options: ReadOptions) -> TableStart | None:
     """Where the table starts in `preview`, or None if it has no numbers."""
+    first = _first_data_row(preview)
+    kept = np.flatnonzero(in_ranges(preview.lines, options.keep_rows) & (preview.filled > 0))
+    is_kept = first is not None and kept.size and kept[0] <= first
+    first = int(kept[0]) if is_kept else first
     if options.expected and options.header is not False and not options.features_in_rows:
         wanted = set(options.expected)
         named = next((i for i, row in enumerate(preview.rows) if wanted <= set(row)), None)
-        if named is not None:
-            return _layout(preview, named)
-    first = _first_data_row(preview)
+        # Names such as 1, 2, 3 can occur in any row of data.
+        if named is not None and (first is None or named <= first or preview.words[named]):
+            return _layout(preview, named, options)
     if first is None:
         return None
     header = _names_above(preview, first)
-    if options.header is False:
-        return _layout(preview, None, first if header is None else header)
-    if header is not None:
-        return _layout(preview, header)
-    if is_header := options.header or _is_header_of_numbers(preview, first):
-        return _layout(preview, first)
-    doubt = None if is_header is False else ", ".join(compress(preview.rows[first], preview.used))
-    # Rows with most of their numbers missing belong to the table too.
-    while first and preview.regular[first - 1] and _is_sparse_data(preview, first - 1):
-        first -= 1
-    return replace(_layout(preview, None, first), doubt=doubt)
+    top = first if header is None else header
+    if options.header is not None or (is_kept and header is None):
+        is_header = options.header
+    elif header is not None and preview.is_odd_data(header):
+        is_header = None
+    elif preview.is_short(top) and preview.below(top).size:
+        is_header = True
+    elif preview.numbers[top]:
+        columns = preview.is_number[top] & preview.numeric
+        is_header = names_columns(
+            preview.values[top, columns],
+            preview.values[preview.below(top)][:, columns],
+            preview.labels(top),
+            int(preview.words[top]),
+            options.expects_header,
+        )
+    else:
+        is_header = True
+    if is_header:
+        return _layout(preview, top, options)
+    is_open = is_header is None and not is_kept
+    doubt = ", ".join(compress(preview.rows[top], preview.used)) if is_open else None
+    top = _with_sparse_rows(preview, top)
+    return TableStart(preview.width, None, top, _passed_over(preview, range(top)), doubt)
 
 
-def _layout(preview: Preview, header: int | None, first: int = 0) -> TableStart:
-    def passed_over(rows: list[list[str]]) -> list[str]:
-        return [" ".join(filter(None, row)) for row in rows if any(row)]
+def _passed_over(preview: Preview, indices: Iterable[int]) -> dict[int, str]:
+    texts = {int(preview.lines[i]): " ".join(filter(None, preview.rows[i])) for i in indices}
+    return {line: text for line, text in texts.items() if text}
 
-    if header is None:
-        return TableStart(preview.width, None, first, passed_over(preview.rows[:first]))
+
+def _layout(preview: Preview, header: int, options: ReadOptions) -> TableStart:
     names = [""] * preview.is_short(header) + preview.rows[header]
     # NumPy writes its header as a comment.
     names = names[1:] if names[0] == "#" and len(names) == preview.width + 1 else names
@@ -147,8 +207,9 @@ def _layout(preview: Preview, header: int | None, first: int = 0) -> TableStart:
     while len(names) > max(preview.width, 1) and not names[-1]:
         names.pop()
     names += [""] * (preview.width - len(names))
-    start = header + 1 + _is_units(preview, header + 1)
-    above = passed_over(preview.rows[:header] + preview.rows[header + 1 : start])
+    is_kept = in_ranges(preview.lines[header + 1 : header + 2], options.keep_rows).any()
+    start = header + 1 + (preview.is_units(header + 1) and not is_kept)
+    above = _passed_over(preview, (i for i in range(start) if i != header))
     return TableStart(len(names), names, start, above)
 
 
@@ -159,82 +220,52 @@ def _first_data_row(preview: Preview) -> int | None:
     if not is_data.any():
         some = np.flatnonzero(preview.numbers * preview.regular)
         return int(some[0]) if some.size else None
-    start = 0
-    # Export details, such as "Samples: 40", can look like rows of a narrow table. They end at an
-    # empty line, and a header follows.
-    for index in range(1, len(preview.rows)):
+    # Export details, such as "Samples, 40", are pairs. They end at an empty line above a header.
+    is_pair = (preview.filled <= 2) & preview.is_text[:, 0] & (preview.used.sum() > 2)
+    for index in range(1, int(np.r_[is_data & ~is_pair, True].argmax())):
         if not preview.filled[index - 1] and preview.is_names(index) and is_data[index:].any():
-            start = index
-            break
-        if preview.filled[index - 1] > 2 and is_data[index - 1]:
-            break
-        if is_data[index - 1] and not preview.is_text[index - 1, 0]:
-            break
-    first = start + int(is_data[start:].argmax())
+            is_data[:index] &= preview.is_odd_data(index)
+    first, *later = np.flatnonzero(is_data)[:2].tolist()
     # Word vectors begin with their count and their length.
     counts = preview.rows[first]
-    if len(counts) == 2 and counts[0].isdigit() and counts[1] == str(preview.width - 1):
-        later = np.flatnonzero(is_data[first + 1 :])
-        if preview.width > 2 and not preview.numeric[0] and later.size:
-            return first + 1 + int(later[0])
-    return first
+    is_count = len(counts) == 2 and counts[0].isdigit() and counts[1] == str(preview.width - 1)
+    return (
+        later[0] if is_count and later and preview.width > 2 and not preview.numeric[0] else first
+    )
 
 
 def _names_above(preview: Preview, first: int) -> int | None:
-    """The header among the rows above `first`: the nearest that names the most columns."""
-    candidates: list[int] = []
+    """The header above row `first`: the one that names most columns and, of equals, the highest.
+
+    All rows after it are data, so one that is full of words cannot take its place.
+    """
+    is_full = preview.regular & (preview.filled > 0)
+    merits: dict[int, tuple[int, ...]] = {}
     for index in reversed(range(first)):
+        is_short = preview.is_short(index)
         if preview.is_names(index):
-            candidates.append(index)
-        elif candidates:
+            words = preview.is_text[index] & (preview.numeric | is_short)
+            merits[index] = (
+                not preview.is_odd_data(index),
+                not preview.is_units(index),
+                preview.filled[index] <= preview.width,
+                len(set(compress(preview.rows[index], words))),
+                not is_short,
+                -index,
+            )
+        elif not is_full[index] and any(merit[0] for merit in merits.values()):
             break
-    named = [index for index in candidates if not _is_units(preview, index)] or candidates[-1:]
-    if preview.numeric.sum() == 1 < preview.width:
-        # One word in the one number column may be a slip in the data, which must not be skipped.
-        named.reverse()
-
-    def distinct(index: int) -> tuple[bool, int, int]:
-        row, fits = preview.rows[index], preview.filled[index] <= preview.width
-        words = preview.is_text[index] & (preview.numeric | preview.is_short(index))
-        return fits, len(set(compress(row, words))), len(set(row) - {""})
-
-    return max(named, key=distinct, default=None)
+    return max(merits, key=merits.__getitem__, default=None)
 
 
-def _is_units(preview: Preview, index: int) -> bool:
-    """Whether row `index` gives the units of the number columns, or only underlines them."""
-    if index >= len(preview.rows) or preview.numbers[index] or not preview.is_text[index].any():
-        return False
-    if _RULE.fullmatch("".join(preview.rows[index])):
-        return True
-    cells = zip(preview.rows[index], preview.numeric, strict=False)
-    units = [bool(_UNIT.fullmatch(cell)) for cell, numeric in cells if numeric and cell]
-    return 2 * sum(units) > len(units)
-
-
-def _is_sparse_data(preview: Preview, index: int) -> bool:
-    return bool(preview.is_filled[index, preview.numeric].any() and not preview.words[index])
-
-
-def _is_header_of_numbers(preview: Preview, index: int) -> bool | None:
-    """Whether the first row of numbers names the columns; None if that is in doubt."""
-    if index + 1 == len(preview.rows):
-        return False
-    corner = preview.used.argmax()
-    is_open = not preview.is_filled[index, corner]
-    if preview.is_short(index) or (is_open and _may_name_rows(preview.values[index + 1 :, corner])):
-        return True
-    columns = preview.is_number[index] & preview.numeric
-    rows = index + 1 + np.flatnonzero(preview.numbers[index + 1 :] * preview.regular[index + 1 :])
-    words = np.flatnonzero(preview.is_text[index])[:1]
-    labels = [preview.rows[i][j] for j in words for i in (index, *rows)]
-    found = names_columns(preview.values[index, columns], preview.values[rows][:, columns], labels)
-    # Above measurements, an empty first cell may be a missing value.
-    return (found is not False or None) if is_open else found
-
-
-def _may_name_rows(values: Floats) -> bool:
-    """Whether a column has only words, whole numbers, or numbers in order, as times are."""
-    values = values[np.isfinite(values)]
-    rises = values[1:] > values[:-1]
-    return bool((values == np.rint(values)).all() or rises.all() or not rises.any())
+def _with_sparse_rows(preview: Preview, first: int) -> int:
+    """The start of a table with no header, whose first rows may lack most of their numbers."""
+    for index in reversed(range(first)):
+        row = preview.rows[index]
+        is_title = preview.words[index] and preview.filled[index] == 1 < preview.width
+        if row and (not preview.regular[index] or is_title or REMARK.match("".join(row))):
+            break
+        # Blank rows between a title and the table are spacers.
+        if preview.filled[index] or (row and not preview.filled[:index].any()):
+            first = index
+    return first

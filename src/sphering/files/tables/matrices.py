@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -13,10 +14,13 @@ from numpy.typing import NDArray
 
 from sphering.files.tables import limits
 from sphering.files.tables.decoding import TextFile
-from sphering.files.tables.errors import TableError, damaged
-from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.errors import TableError, damaged, quoted
+from sphering.files.tables.options import ReadOptions, in_ranges
 from sphering.files.tables.roles import chosen_columns, column_names
-from sphering.files.tables.table import Batch, DataTable, complete_rows
+from sphering.files.tables.table import Batch, DataTable, complete_rows, count_incomplete
+
+_INTEGER = r"[-+]?[0-9]+(?:\.0*)?"
+_REAL = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf|infinity))"
 
 _ENTRY_BYTES = 32
 """An entry's value and indices, as read and again when they are sorted by row."""
@@ -57,7 +61,7 @@ def market_table(path: Path, options: ReadOptions) -> DataTable:
         # SciPy's parser can abort the process on a Python stream, or on a last line with no end.
         plain = Path(scratch, "matrix.mtx")
         with plain.open("wb") as copy:
-            for chunk in TextFile(path, options.encoding).chunks():
+            for chunk in _checked(TextFile(path, options.encoding).chunks()):
                 if b"\0" in chunk:
                     raise ValueError("it has a zero byte")
                 copy.write(chunk if copy.tell() else chunk.lstrip())
@@ -77,8 +81,43 @@ def market_table(path: Path, options: ReadOptions) -> DataTable:
     return _table("Matrix Market", lambda: matrix, options)
 
 
+def _checked(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Pass Matrix Market text on. SciPy would read 1,5 or 1.5D+02 up to the first odd character."""
+    first = next(chunks)
+    banner = first.lstrip().partition(b"\n")[0].lower()
+    fields = ["[0-9]+"] * 2 * (b"coordinate" in banner) + [_REAL] * (b"pattern" not in banner)
+    fields += [_REAL] * (b"complex" in banner)
+    entry = r"\s+".join(fields).replace(_REAL, _INTEGER if b"integer" in banner else _REAL)
+    done, has_sizes = 0, False
+    for chunk in chain([first], chunks):
+        lines = pl.Series([chunk[:-1].decode()]).str.split("\n").explode()
+        is_odd = ~lines.str.contains(rf"(?-u)^\s*(?:%|$|{entry}\s*$)")
+        if not has_sizes and len(sizes := lines.str.contains(r"^\s*[^%\s]").arg_true()):
+            has_sizes, is_odd[sizes[0]] = True, False
+        odd = is_odd.arg_true()
+        if len(odd):
+            raise TableError(
+                f"Line {done + odd[0] + 1:,}, {quoted(lines[odd[0]])}, is no entry of a matrix "
+                f"that is {quoted(' '.join(banner.decode().split()[2:4]))}. Write numbers as "
+                "1.5 or 1.5E+02, and declare the matrix real if they have decimals."
+            )
+        done += len(lines)
+        yield chunk
+
+
 def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> DataTable:
     """A table of the matrix, dense or sparse, that `load` returns."""
+    if options.skip_rows:
+        own, other = ("c", "") if options.features_in_rows else ("", "c")
+        whole = load()
+        rows, columns = (
+            np.flatnonzero(~in_ranges(1 + np.arange(size), options.skip_rows, prefix))
+            for size, prefix in zip(whole.shape, (own, other), strict=True)
+        )
+        if not (rows.size and columns.size):
+            raise TableError("--skip-rows leaves no rows.")
+        rest = whole[np.ix_(rows, columns)]
+        return _table(form, lambda: rest, replace(options, skip_rows=()))
     n, width = load().shape
     names = column_names(None, width)
     chosen, declared = chosen_columns(names, options)
@@ -104,11 +143,11 @@ def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> DataTabl
             columns = [pl.Series(names[j], rows[:, j]) for j in labels]
             yield Batch(values, columns, complete_rows(values))
 
-    missing, incomplete = np.zeros(len(features), np.int64), 0
+    missing = np.zeros(len(features), np.int64)
     if load().dtype.kind == "f" and (is_dense or not np.isfinite(load().data).all()):
         for batch in batches():
             missing += np.isnan(batch.values[~batch.complete]).sum(axis=0)
-            incomplete += int((~batch.complete).sum())
+    incomplete, empty = count_incomplete(batches() if missing.any() else ())
     is_small = not is_dense or load().nbytes <= max(limits.KEPT_BYTES, 8 * width**2)
     return DataTable(
         form=form,
@@ -119,6 +158,7 @@ def _table(form: str, load: Callable[[], Any], options: ReadOptions) -> DataTabl
         has_header=False,
         n_rows=n,
         n_incomplete=incomplete,
+        n_empty=empty,
         missing={names[j]: int(count) for j, count in zip(features, missing, strict=True) if count},
         batches=batches,
         whole=(lambda: load()[:, selected]) if is_small else None,

@@ -1,5 +1,6 @@
 """Read cells of text as numbers, however they are spelled, and say what each cell is."""
 
+import re
 from enum import IntEnum
 
 import numpy as np
@@ -20,17 +21,27 @@ class Kind(IntEnum):
     TEXT = 2
     PLAIN = 3  # as a program writes it
     CODE = 4  # 007
-    SPELLED = 5  # $12 or (4), with no mark
-    POINT = 6  # 1.5 or 1,234,567: the decimal mark is a point
-    COMMA = 7  # 1,5 or 1.234.567: it is a comma
-    POINT_OR_THOUSANDS = 8  # 1.234, read as a decimal until the column's mark is known
-    COMMA_OR_THOUSANDS = 9  # 1,234, likewise
+    LONG = 5  # a whole number with more digits than float64 holds
+    SPELLED = 6  # $12 or (4), with no mark
+    POINT = 7  # 1.5 or 1,234,567: the decimal mark is a point
+    COMMA = 8  # 1,5 or 1.234.567: it is a comma
+    POINT_OR_THOUSANDS = 9  # 1.234, read as a decimal until the column's mark is known
+    COMMA_OR_THOUSANDS = 10  # 1,234, likewise
 
+
+UNMEASURED = re.compile(r"[<>≤≥]=?\s*(?:[-−.,]?[0-9]|L?LO[DQ])|(?:ND|BDL|BLQ|[Nn]\.[Dd]\.?)$")
+"""What a laboratory writes in place of a value. It is text, but it marks a row as data."""
+
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands for a workbook's formula that has no stored value."""
 
 _MISSING = [
     *("na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none", "?", ".", "..", "-", "--"),
-    *("–", "—", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"),
+    *("–", "—", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!"),
+    *("#calc!", "#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data"),
 ]
+# Unicode's own normalisation would also turn 10² into 102.
+_FULL_WIDTH = {chr(code + 0xFEE0): chr(code) for code in range(ord("!"), ord("~") + 1)}
 _SPACES = " \u00a0\u2009\u202f"
 CURRENCY = r"(?:[A-Z]{0,2}\$|\p{Sc})"
 
@@ -69,11 +80,13 @@ def read_numbers(text: pl.Series, point_known: Mask | None = None) -> tuple[Floa
     rest = np.flatnonzero(kinds == Kind.TEXT)
     if rest.size:
         words = text.gather(rest)
+        if words.str.contains("[！-～]").any():
+            words = words.str.replace_many(_FULL_WIDTH)
         kinds[rest[words.str.to_lowercase().is_in(_MISSING).to_numpy()]] = Kind.MISSING
         # Most labels fail this cheap test, and so never meet the long patterns.
-        spelled = rest[words.str.contains(r"^(?:[A-Z]{1,2}\$)?[^A-Za-z0-9]*[0-9]").to_numpy()]
-        if spelled.size:
-            values[spelled], kinds[spelled] = _read_spelled(text.gather(spelled))
+        may_be = words.str.contains(r"^(?:[A-Z]{1,2}\$)?[^A-Za-z0-9]*[0-9]")
+        if (spelled := rest[may_be.to_numpy()]).size:
+            values[spelled], kinds[spelled] = _read_spelled(words.filter(may_be))
     return values, kinds
 
 
@@ -85,13 +98,14 @@ def _plain_kinds(text: pl.Series) -> Kinds:
         Kind.POINT_OR_THOUSANDS
     )
     kinds[text.str.contains("^0[0-9]+$").to_numpy()] = Kind.CODE
+    kinds[text.str.contains("^-?[1-9][0-9]{14,}[1-9]0*$").to_numpy()] = Kind.LONG
     return kinds
 
 
 def _read_spelled(text: pl.Series) -> tuple[Floats, Kinds]:
     """Read numbers with separators, symbols or an accountant's minus. The rest is `TEXT`."""
     cell = pl.first()
-    by_point, by_comma, has_point, has_comma, negative = (
+    by_point, by_comma, has_point, has_comma, negative, percent = (
         text.to_frame()
         .select(
             by_point=cell.str.contains(_WITH_POINT),
@@ -99,6 +113,7 @@ def _read_spelled(text: pl.Series) -> tuple[Floats, Kinds]:
             has_point=cell.str.contains(".", literal=True),
             has_comma=cell.str.contains(",", literal=True),
             negative=cell.str.contains(r"^[^0-9]*[-−–(]|-$"),
+            percent=cell.str.contains("%", literal=True),
         )
         .to_numpy()
         .T
@@ -116,7 +131,12 @@ def _read_spelled(text: pl.Series) -> tuple[Floats, Kinds]:
         if chosen.any():
             digits = text.filter(chosen).str.extract(_DIGITS)
             digits = digits.str.replace_all(f"[{group}'’{_SPACES}]", "")
-            values[chosen] = digits.str.replace(",", ".", literal=True).cast(pl.Float64).to_numpy()
+            digits = digits.str.replace(",", ".", literal=True)
+            # Dividing by 100 would round twice, and 16.1% would not be a workbook's 0.161.
+            shifted = digits.str.replace("^([0-9.]+)$", "${1}e-2")
+            digits = shifted.zip_with(pl.Series(percent[chosen]), digits)
+            values[chosen] = digits.cast(pl.Float64).to_numpy()
+    values[percent & text.str.contains("[eE]").to_numpy()] /= 100
     return np.where(negative, -values, values), kinds
 
 
@@ -124,5 +144,5 @@ def apply_marks(values: Floats, kinds: Kinds, comma: Mask) -> Floats:
     """Settle 1.234 and 1,234 in `values` (n, d), given the columns (d,) with a decimal comma."""
     grouped = kinds == np.where(comma, Kind.POINT_OR_THOUSANDS, Kind.COMMA_OR_THOUSANDS)
     values = values.copy("K")
-    values[grouped] = np.rint(values[grouped] * 1000)
+    values[grouped] = np.round(values[grouped] * 1000, 2)  # A percentage keeps two decimals.
     return values

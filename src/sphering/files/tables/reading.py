@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -23,16 +24,24 @@ from sphering.files.tables.transposed import transposed
 # The first bytes decide, not the name: standard input has none, and names are often wrong.
 _SIGNATURES = {
     b"PK\x03\x04": "xlsx",
+    b"\xd0\xcf\x11\xe0": "xls",
     b"PAR1\x15": "Parquet",
     b"ARROW1\0\0": "Arrow",
     b"\xff\xff\xff\xff": "Arrow",
     b"\x93NUMPY": "npy",
 }
 _REFUSED = {
-    b"\xd0\xcf\x11\xe0": "an old .xls workbook, or one with a password. Save it as xlsx or CSV",
-    b"BZh91AY": "packed by bzip2. Unpack it, or use gzip",
-    b"\xfd7zXZ": "packed by xz. Unpack it, or use gzip",
-    b"\x28\xb5\x2f\xfd": "packed by Zstandard. Unpack it, or use gzip",
+    rb"BZh91AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "packed by bzip2, xz or Zstandard. Unpack it",
+    rb"CDF[\x01\x02\x05]": "a netCDF file. Open it with xarray, and save a table as CSV or .npy",
+    rb"\x89HDF": "an HDF5 file, as .h5, .h5ad and most .nc files are. Open it with h5py, anndata "
+    "or xarray, and save a table as CSV or .npy",
+    rb"\$FL[23]@": "an SPSS file. Save it as CSV, in SPSS or after pandas.read_spss",
+    rb"<stata_dta>|[f-s][\x01\x02]\x01\0": "a Stata file. Save it as CSV, in Stata or after "
+    "pandas.read_stata",
+    rb"\0{12}\xc2\xea\x81`|HEADER RECORD\*": "a SAS file. Save it as CSV, in SAS or after "
+    "pandas.read_sas",
+    rb"MATLAB [57]\.[03] MAT": "a MATLAB file. Save the matrix as CSV, with writematrix",
+    rb"RDX[23]\n|X\n\0\0\0[\x02\x03]": "an R data file. Save the table with write.csv",
 }
 
 
@@ -48,8 +57,6 @@ def open_table(
     rows in each block on the way. Raises `TableError` for what is wrong in the file.
     """
     options = options or ReadOptions()
-    if options.decimal not in (None, ".", ","):
-        raise TableError(f"--decimal {options.decimal!r} is neither a point nor a comma.")
     with ExitStack() as stack:
         path = Path(source)
         if source == "-" or not (path.is_file() or path.is_dir()):
@@ -65,22 +72,22 @@ def open_table(
                     "or name another folder in TMPDIR."
                 ) from None
         form = _format(path)
-        if form == "npy":
-            yield npy_table(path, options)
-        elif form == "Matrix Market":
-            yield market_table(path, options)
+        if form in ("npy", "Matrix Market"):
+            table = (npy_table if form == "npy" else market_table)(path, options)
         else:
             grid = _grid(path, form, options)
-            if options.features_in_rows:
-                grid = transposed(grid, options.keep_empty_rows)
-            yield assemble(grid, options, progress)
+            grid = transposed(grid, options) if options.features_in_rows else grid
+            table = assemble(grid, options, progress)
+        if options.skip_rows:
+            table.notices.append(f"Left out by --skip-rows: {','.join(options.skip_rows)}.")
+        yield table
 
 
 def _format(path: Path) -> str:
     with open_bytes(path) as file, damaged("gzipped", *GZIP_ERRORS):
         start = file.read(64)
     for mark, what in _REFUSED.items():
-        if start.startswith(mark):
+        if re.match(mark, start):
             raise TableError(f"This is {what}.")
     form = next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), "text")
     # An editor may have put a byte-order mark first, or saved it as UTF-16.
@@ -92,8 +99,8 @@ def _format(path: Path) -> str:
 
 
 def _grid(path: Path, form: str, options: ReadOptions) -> CellGrid:
-    if form == "xlsx":
+    if form in ("xlsx", "xls"):
         from sphering.files.tables.workbook import workbook_grid
 
-        return workbook_grid(path, options)
+        return workbook_grid(path, form, options)
     return text_grid(path, options) if form == "text" else columnar_grid(path, form, options)

@@ -9,13 +9,18 @@ from sphering.files.tables.errors import TableError, listed, quoted
 from sphering.files.tables.numbers import Indices
 from sphering.files.tables.options import ReadOptions
 
-IDENTIFIER = re.compile(
+_IDENTIFIER = re.compile(
     r"(?:^|[\W_])(?:id|date|timestamp|zip|zipcode|postcode)\W*$|^id[\W_]|(?-i:[a-z]I[dD])$"
     r"|^(?:sample|subject|participant|patient|no\.|nr\.?|#|编号|序号)$"
-    r"|^(?:index|level_\d|Unnamed: 0(?:\.\d+)*|__index_level_\d+__|\.\.\.1)$",
+    r"|^(?:index|Unnamed: 0(?:\.\d+)*|__index_level_\d+__|\.\.\.1)$",
     re.IGNORECASE,
 )
-"""Names under which whole numbers identify or date a row, and measure nothing."""
+_PHRASE = re.compile(r"[\W_](?:to|per|by|since|from|until|till|before|after|at|in)[\W_]", re.I)
+
+
+def names_identifier(name: str) -> bool:
+    """Whether whole numbers under `name` identify or date a row. "Sales to date" measure it."""
+    return bool(_IDENTIFIER.search(name)) and not _PHRASE.search(name)
 
 
 def column_names(header: Sequence[str] | None, width: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""The rows of a grid that are data: not the empty ones, nor the notes and totals below them."""
+"""The rows of a grid that are data: all but spacers, notes, proven totals and those skipped."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,19 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from sphering.files.tables.cells import CellGrid, Cells, Hints
-from sphering.files.tables.errors import TableError
-from sphering.files.tables.numbers import Kind, Mask
-from sphering.files.tables.totals import ColumnSums, is_called_total
+from sphering.files.tables.errors import TableError, listed, quoted
+from sphering.files.tables.numbers import UNMEASURED, Kind, Mask
+from sphering.files.tables.options import ReadOptions, as_ranges, in_ranges
+from sphering.files.tables.totals import TotalFinder
 
-_REMARK = re.compile(r"^[#*`]|:(?:\s|$)|\s=\s|^(?:sources?|notes?)\b", re.IGNORECASE)
-_SENTENCE = re.compile(r"\S+\s+\S+\s+\S")
-_STATISTIC = re.compile(
-    r"(?:st(?:an)?d?(?:ard)?\W*(?:dev|err)[\w.]*|std|variance|min|minimum|maximum|median|count"
-    r"|标准差)\W*",
-    re.IGNORECASE,
-)
-# These name people, states and countries too, so they count only below another statistic.
-_SHORT_STATISTIC = re.compile(r"(?:s\.?d|s\.?e\.?m?|var|%?cv|%?rsd|max|range|n)\W*", re.IGNORECASE)
+REMARK = re.compile(r"# |[*†`]|(?:sources?|notes?)\s*:", re.IGNORECASE)
+_SENTENCE = re.compile(r":\s|\s=\s|\w{3}\.$|(?:\S+\s+){5}")
 
 Result = TypeVar("Result")
 
@@ -27,135 +21,138 @@ _MOST_NOTES = 200
 
 
 class DataRows:
-    """Reads a grid's rows of data. Call `settle` first, which finds out which those are."""
+    """Reads a grid's rows of data. Call `settle` first, which finds out which those are.
 
-    def __init__(self, grid: CellGrid, keep_empty_rows: bool) -> None:
-        self.grid = grid
-        self.keep_empty_rows = keep_empty_rows or grid.typed
-        # The text of the totals above the end and of the notes from there on, by their lines.
-        self._totals: dict[int, str] = {}
-        self._notes: dict[int, str] = {}
-        self._is_settled = grid.typed
+    `left_out` has the text of the notes and totals, by their lines. `blank` has the lines that
+    have every field and nothing in them. They are samples before line `blank_until`.
+    """
+
+    def __init__(self, grid: CellGrid, options: ReadOptions) -> None:
+        self.grid, self.options = grid, options
+        self.left_out: dict[int, str] = {}
+        self.blank: list[int] = []
+        self.blank_until = np.inf if options.keep_empty_rows or grid.typed else 0
+        self.last_line = 0
+        self._is_settled, self._is_stale = grid.typed, False
 
     @property
     def skipped(self) -> list[str]:
-        """The lines that are not data, in the file's order."""
-        return self.grid.above + [text for _, text in sorted((self._totals | self._notes).items())]
+        """The text of the rows that are not data, in the file's order."""
+        return [text for _, text in sorted((self.grid.above | self.left_out).items())]
+
+    def notices(self) -> list[str]:
+        """Name the rows that are not data."""
+        rows = sorted((self.grid.above | self.left_out).items())
+        named = [f"{self.grid.row_word} {line} {quoted(text)}" for line, text in rows]
+        example = self.grid.prefix + str(rows[-1][0] if rows else "")
+        return [f"Left out: {listed(named)}. To keep one, add --keep-rows {example}."] * bool(rows)
 
     def settle(self, read: Callable[[], Result]) -> Result:
         """Return what `read` makes of `blocks`. It starts again if some of them were totals."""
-        while True:
-            known = len(self._totals)
-            result = read()
-            if len(self._totals) == known:
-                self._is_settled = True
-                return result
+        result = read()
+        self._is_settled = True
+        if self._is_stale:
             del result
+            return read()
+        return result
 
     def blocks(self, hints: Callable[[], Hints]) -> Iterator[Cells]:
         """Yield blocks that have at least one row."""
-        totals = list(self._totals)
-        blocks: Iterator[Cells] = (
-            cells.where(~np.isin(cells.lines, totals)) for cells in self.grid.blocks(hints)
-        )
-        for cells in blocks if self._is_settled else self._finding_end(blocks):
-            wanted = cells.lines < min(self._notes, default=np.inf)
-            if not self.keep_empty_rows:
-                wanted &= ~cells.empty_rows()
-            cells = cells.where(wanted)
+        blocks = filter(len, map(self._wanted, self.grid.blocks(hints)))
+        for cells in blocks if self._is_settled else self._searching(blocks):
+            cells = cells.where(~np.isin(cells.lines, list(self.left_out)))
             if (cells.excess > 0).any():
-                raise self._too_long(cells)
+                row, width = (cells.excess > 0).argmax(), self.grid.width
+                raise TableError(
+                    f"Line {cells.lines[row]:,} has {width + cells.excess[row]:,} fields, and the "
+                    f"table has {width:,}. Put quotation marks around a cell that holds the "
+                    "separator, name the right one with --separator, or leave the line out with "
+                    f"--skip-rows {cells.lines[row]}."
+                )
             if len(cells):
+                self.last_line = cells.lines[-1]
                 yield cells
 
-    def _finding_end(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
-        """Pass `blocks` on, holding back any that may end in notes until the next has come."""
-        column_sums = ColumnSums(self.grid.width)
-        held: list[Cells] = []
-        self._notes, notes, top = {}, {}, None
+    def _wanted(self, cells: Cells) -> Cells:
+        cells = cells.where(~in_ranges(cells.lines, self.options.skip_rows, self.grid.prefix))
+        is_empty = cells.empty_rows()
+        is_blank = is_empty & (cells.excess == 0) & (self.grid.width > 1)
+        if not self._is_settled:
+            self.blank += cells.lines[is_blank].tolist()
+        is_sample = (is_blank | np.isinf(self.blank_until)) & (cells.lines < self.blank_until)
+        return cells.where(~is_empty | is_sample | self._kept(cells))
+
+    def _kept(self, cells: Cells) -> Mask:
+        return in_ranges(cells.lines, self.options.keep_rows, self.grid.prefix)
+
+    def _searching(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
+        """Pass `blocks` on, holding back one that has notes or totals until the next has come."""
+        finder, passed = TotalFinder(self.grid.width), 0
+        held: Cells | None = None
+        notes: Cells | None = None
+
+        def search(cells: Cells) -> bool:
+            # Scores are samples, whatever they are called.
+            return finder.add(cells, self._kept(cells) | self.options.keep_empty_rows)
+
         for cells in blocks:
-            if not len(cells) or (cells.empty_rows().all() and not self.keep_empty_rows):
-                continue
-            yield from held
-            column_sums.add(cells)
-            top = top or cells.take(np.arange(min(2, len(cells))))
-            found = np.flatnonzero(_notes(cells, column_sums, self.keep_empty_rows)).tolist()
-            notes, held = {cells.lines[row]: cells.joined(row) for row in found}, [cells]
-            if not notes:
-                yield held.pop()
-        self._notes = notes
-        yield from held
-        if self._totals:
-            return  # Each further search would cost a reading.
-        self._totals = {
-            line: text for line, text in column_sums.subtotals.items() if line not in notes
-        }
-        if top and len(top) == 2:
-            is_named = is_called_total(top, 0) and column_sums.explains(top, 0, slice(1))
-            if is_named or column_sums.holds_sums(top, 0):
-                self._totals[top.lines[0]] = top.joined(0)
-
-    def _too_long(self, cells: Cells) -> TableError:
-        row, width = (cells.excess > 0).argmax(), self.grid.width
-        return TableError(
-            f"Line {cells.lines[row]:,} has {width + cells.excess[row]:,} fields, and the table "
-            f"has {width:,}. Put quotation marks around a cell that holds the separator, or "
-            "name the right one with --separator."
-        )
+            if notes:
+                search(notes)  # More rows have come, so they were no notes.
+            if held:
+                passed = held.lines[-1]
+                yield held
+            is_note = np.arange(len(cells)) >= _first_note(cells, self._kept(cells))
+            body, notes = cells.where(~is_note), cells.where(is_note) if is_note[-1] else None
+            held = cells if (body and search(body)) or notes else None
+            if not held:
+                passed = cells.lines[-1]
+                yield cells
+        totals, doubts = finder.conclude(self.grid.header is not None)
+        if doubts:
+            lines, (line, text) = as_ranges(doubts, self.grid.prefix), min(doubts.items())
+            raise TableError(
+                f"{self.grid.row_word.title()} {line:,}, {quoted(text)}, may be data or a summary "
+                "of other rows: its figures do not settle that. Say which with "
+                f"--keep-rows {lines} or --skip-rows {lines}."
+            )
+        self._is_stale = any(line <= passed for line in totals)
+        self.left_out = totals
+        if notes:
+            filled = np.flatnonzero(~notes.empty_rows())
+            self.left_out |= {notes.lines[row]: notes.joined(row) for row in filled.tolist()}
+        if held:
+            yield held
 
 
-def _notes(cells: Cells, column_sums: ColumnSums, keep_empty_rows: bool) -> Mask:
-    """The rows (n,) at the end of `cells` that are notes or totals, if the table ends here."""
-    filled_rows = np.flatnonzero(~cells.empty_rows())
-    tail = filled_rows[-_MOST_NOTES:]
-    notes = np.zeros(len(cells), bool)
-    if len(tail) > 1:
-        notes[tail[-1]] = column_sums.holds_sums(cells.take(tail[-2:]), 1)
-    if not tail.size or not (cells.kinds[tail[-1]] == Kind.TEXT).any():
-        return notes
-    start = tail[-1] if notes.any() else len(cells)
-    notes[tail] = True
+def _first_note(cells: Cells, kept: Mask) -> int:
+    """Where the notes at the end of `cells` begin. A row that has the shape of data is none."""
+    start, filled = len(cells), np.flatnonzero(~cells.empty_rows())
+    if not filled.size or not (cells.kinds[filled[-1]] == Kind.TEXT).any():
+        return start
+    tail = filled[-_MOST_NOTES:]
     last = cells.take(tail)
     kinds = last.all_kinds()
-    numbers = (kinds >= Kind.PLAIN).sum(axis=1)
     # Notes put words in the number columns, so those are told from the fullest rows.
-    body = kinds[2 * numbers >= max(numbers.max(), 1)]
-    numeric = (column_sums.numbers > column_sums.words) | (
-        (body >= Kind.PLAIN).sum(axis=0) > (body == Kind.TEXT).sum(axis=0)
-    )
-    used = np.count_nonzero(numeric | (body != Kind.BLANK).any(axis=0))
-
-    total, is_open = None, False
+    numbers = (kinds >= Kind.PLAIN).sum(axis=1)
+    body = kinds[2 * numbers >= numbers.max(initial=1)]
+    numeric = (body >= Kind.PLAIN).sum(axis=0) > (body == Kind.TEXT).sum(axis=0)
     for i in reversed(range(len(tail))):
-        if not (kinds[i] == Kind.TEXT).any():
-            break
-        words = int(np.count_nonzero(kinds[i, numeric] == Kind.TEXT))
-        values = np.count_nonzero(kinds[i, numeric] != Kind.BLANK) - words
-        text = last.joined(i)
-        is_total = is_called_total(last, i)
-        name = next(filter(None, last.row(i)))
-        if values and (is_total or _STATISTIC.fullmatch(name) or _SHORT_STATISTIC.fullmatch(name)):
-            # Statistics go together, once a total or a mean among them fits the rows above.
-            total = i if is_total else total
-            fits = total is not None and column_sums.explains(last, total, slice(i, None))
-            is_open = not fits or bool(_SHORT_STATISTIC.fullmatch(name))
-            start = start if is_open else tail[i]
-            continue
-        if is_open:
-            break
-        filled = np.count_nonzero(kinds[i])
-        ragged = last.excess[i] != 0
-        if values >= max(words, 1) and 2 * filled > used and not (ragged and _REMARK.search(text)):
-            break
-        # What is left is a note, or a row with a label and little else, or one with a slip in it.
-        after_blank = i > 0 and last.lines[i] > last.lines[i - 1] + 1
-        if words:
-            is_prose = words > 2 and len(set(last.row(i))) >= filled
-            is_note = after_blank or ragged or (not values and (filled < used or is_prose))
+        is_text, text = kinds[i] == Kind.TEXT, last.joined(i)
+        odd = [last.row(i)[j] for j in np.flatnonzero((is_text & numeric)[last.text_columns])[:9]]
+        words = np.count_nonzero(is_text & numeric) - sum(bool(UNMEASURED.match(x)) for x in odd)
+        values = np.count_nonzero(kinds[i, numeric]) - words
+        is_apart = i > 0 and last.lines[i] > last.lines[i - 1] + 1
+        is_prose = bool(last.excess[i] > 0 or _SENTENCE.search(text))
+        if REMARK.match(text):
+            is_note = bool(last.excess[i] or not values)
+        elif np.count_nonzero(kinds[i]) == words == 1 < np.count_nonzero(body.any(axis=0)):
+            is_note = True  # One word under numbers, and no label.
+        elif last.excess[i]:
+            is_note = bool(values < max(int(words), 1) and (is_apart or is_prose))
         else:
-            unlike_data = after_blank or ragged or _SENTENCE.search(text)
-            is_note = (ragged or not keep_empty_rows) and not values and unlike_data
-        if is_note or (_REMARK.search(text) and (words or ragged or not keep_empty_rows)):
-            start = tail[i]
-    notes[:start] = False
-    return notes
+            is_note = bool(is_apart and is_prose and not values)
+        # A short line without values is a note too, if there is one above it.
+        if kept[tail[i]] or not is_text.any() or not (is_note or (last.excess[i] and not values)):
+            break
+        start = tail[i] if is_note else start
+    return int(start)

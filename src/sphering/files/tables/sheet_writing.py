@@ -15,6 +15,9 @@ from sphering.files.tables.errors import TableError
 # Excel's limits.
 _ROWS, _COLUMNS, _CHARACTERS, _DIGITS = 1_048_576, 16_384, 32_767, 15
 
+_ISO_DURATION = r"^(?<sign>-?)P(?:([0-9]+)D)?T?(?:([0-9]+)H)?(?:([0-9]+)M)?(?:([0-9.]+)S)?$"
+_SECONDS = [86_400, 3600, 60, 1]
+
 
 def write_sheet(
     file: io.RawIOBase, frames: Iterator[pl.DataFrame], n_rows: int, header: bool
@@ -44,12 +47,16 @@ def _fill(book: xlsxwriter.Workbook, frames: Iterator[pl.DataFrame], header: boo
     dates: dict[Any, Any] = {
         pl.Date: book.add_format({"num_format": "yyyy-mm-dd"}),
         pl.Datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+        pl.Time: book.add_format({"num_format": "hh:mm:ss"}),
+        pl.Duration: book.add_format({"num_format": "[h]:mm:ss"}),
     }
 
     def writer(dtype: pl.DataType) -> Callable[[int, int, Any], int]:
         # `write` would make a formula of "=A1" and a link of an address, so it is not used.
         if dtype.base_type() in dates:
             return partial(sheet.write_datetime, cell_format=dates[dtype.base_type()])
+        if dtype == pl.Boolean:
+            return sheet.write_boolean
         return sheet.write_number if dtype.is_numeric() else sheet.write_string
 
     row = 0
@@ -63,16 +70,37 @@ def _fill(book: xlsxwriter.Workbook, frames: Iterator[pl.DataFrame], header: boo
             row += 1
 
 
+def _typed(text: pl.Series) -> pl.Series:
+    """`text` in the type that prints as exactly that text, if there is one.
+
+    Labels are read as text. As such, ids and days would not match those of other sheets.
+    """
+    if (whole := text.cast(pl.Int64, strict=False)).cast(pl.String).equals(text):
+        return whole
+    if text.drop_nulls().is_in(["true", "false"]).all():
+        return text == "true"
+    parts = text.str.extract_groups(_ISO_DURATION).struct.unnest()
+    seconds = parts.drop("sign").cast(pl.Float64, strict=False).fill_null(0).to_numpy() @ _SECONDS
+    signed = pl.Series(seconds * 1000).round() * parts["sign"].replace_strict({"-": -1, "": 1})
+    readings = {
+        "%F": text.str.to_date("%F", strict=False),
+        "%F %T%.f": text.str.to_datetime("%F %T%.f", strict=False),
+        "%T%.f": text.str.to_time("%T%.f", strict=False),
+        "iso": signed.cast(pl.Int64, strict=False).cast(pl.Duration("ms")),
+    }
+    return next((x for form, x in readings.items() if x.dt.to_string(form).equals(text)), text)
+
+
 def _storable(column: pl.Series) -> pl.Series:
     """`column` as numbers or dates where a sheet holds those exactly, and otherwise as text."""
     if column.dtype == pl.String:
-        # Labels are read as text. As such, ids and days would not match those of other sheets.
-        readings = column.cast(pl.Int64, strict=False), column.str.to_date("%F", strict=False)
-        column = next((each for each in readings if each.cast(pl.String).equals(column)), column)
+        column = _typed(column)
     dtype = column.dtype
     if dtype.is_float() and not column.is_infinite().any():
         return column.fill_nan(None)
     if dtype.is_integer() and (column.cast(pl.Float64).abs() < 10**_DIGITS).all():
+        return column
+    if dtype in (pl.Time, pl.Duration, pl.Boolean):
         return column
     is_local = dtype == pl.Date or (isinstance(dtype, pl.Datetime) and dtype.time_zone is None)
     if is_local and column.dt.year().is_between(1901, 9999).all():

@@ -4,17 +4,17 @@ import re
 from dataclasses import dataclass
 from itertools import compress
 
+import numpy as np
+
 from sphering.files.tables.dialect import BLANK, Dialect
 from sphering.files.tables.errors import TableError
+from sphering.files.tables.formulas import unescape_cell
 from sphering.files.tables.layout import Preview, TableStart, find_layout
 from sphering.files.tables.options import ReadOptions
 
 _SEPARATORS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?\n')
 _JOINED_NUMBERS = re.compile(r"[-+0-9.,eE]*[0-9](?:[ \t]+[-+.0-9][-+0-9.,eE]*)+")
-
-_PROPOSAL_BYTES = 8 << 10
-"""CleverCSV scores every cell under every dialect in Python, so it gets only this much."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def sniff(head: bytes, options: ReadOptions) -> Reading:
 
 
 def _second_opinions(head: bytes, best: Reading | None, options: ReadOptions) -> Reading | None:
-    """Try blanks and, if the table is still untidy, whatever CleverCSV proposes."""
+    """Try blanks and, if the table is still untidy, rarer separators and single quotes."""
     blank = _read(head, Dialect.named(BLANK), options)
     # Labels have spaces in them, so blanks must explain more rows as well as no fewer digits.
     if best is None or (
@@ -65,21 +65,15 @@ def _second_opinions(head: bytes, best: Reading | None, options: ReadOptions) ->
     ):
         best = blank
     if best is None or not best.is_tidy:
-        proposed = _best(head, _proposals(head), options)
+        # The other punctuation marks are parts of numbers and dates.
+        rare = [Dialect(mark) for mark in ":~^!"] + [Dialect(mark, "'") for mark in _SEPARATORS]
+        present = [
+            d for d in rare if d.separator.encode() in head and (d.quote == '"' or b"'" in head)
+        ]
+        proposed = _best(head, present, options)
         if best is None or (proposed and proposed.rows > best.rows and proposed.merit > best.merit):
             best = proposed
     return best
-
-
-def _proposals(head: bytes) -> list[Dialect]:
-    import clevercsv
-
-    text = head[:_PROPOSAL_BYTES].decode(errors="ignore").rpartition("\n")[0].replace("\0", "")
-    # The other punctuation marks are parts of numbers and dates.
-    proposal = clevercsv.Detector().detect(text, delimiters=[*_SEPARATORS, *":~^!"])
-    if proposal is None or not proposal.delimiter:
-        return []
-    return [Dialect(proposal.delimiter, proposal.quotechar or None)]
 
 
 def _best(head: bytes, dialects: list[Dialect], options: ReadOptions) -> Reading | None:
@@ -93,7 +87,9 @@ def _best(head: bytes, dialects: list[Dialect], options: ReadOptions) -> Reading
 
 def _read(head: bytes, dialect: Dialect, options: ReadOptions) -> Reading | None:
     rows, lines = dialect.split(dialect.prepare(head))
-    preview = Preview(rows)
+    if b"'" in head:
+        rows = [[unescape_cell(cell) for cell in row] for row in rows]
+    preview = Preview(rows, 1 + np.array(lines[:-1], np.intp), options)
     layout = find_layout(preview, options)
     if layout is None:
         return None

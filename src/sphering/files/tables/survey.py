@@ -6,15 +6,17 @@ import numpy as np
 
 from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.errors import TableError, listed, quoted
-from sphering.files.tables.numbers import Floats, Indices, Kind, Mask
+from sphering.files.tables.numbers import UNCALCULATED, Floats, Indices, Kind, Mask
 from sphering.files.tables.options import ReadOptions
-from sphering.files.tables.roles import IDENTIFIER, chosen_columns, column_names
+from sphering.files.tables.roles import chosen_columns, column_names, names_identifier
 from sphering.files.tables.symbols import Symbols
 
 _FEWEST_NUMBERED_ROWS = 5
 """A shorter run of 1, 2, 3 is as likely to be a measurement as a count of the rows."""
 
 _WITH_UNIT = re.compile(r"[-+]?[0-9][0-9.,]*\s*(?:°|\s[^\W\d])[^\s\d]*|[0-9]*[.,][0-9]+[^\W\d]+")
+# Where commas separate cells, points mark decimals. Semicolons are used because commas do.
+_LIKELY_MARKS = {",": ".", ";": ","}
 _SHOWN = (Kind.TEXT, Kind.POINT_OR_THOUSANDS, Kind.COMMA_OR_THOUSANDS)
 
 
@@ -34,10 +36,14 @@ class Survey:
         self.examples: dict[tuple[Kind, int], tuple[int, str]] = {}
         self.hints = Hints.none(grid.width)
 
-        self._declared = np.isin(np.arange(grid.width), [*labels, *grid.labels])
-        self._identifier = np.array([bool(IDENTIFIER.search(name)) for name in self.names])
+        self._decimal, self._expected = options.decimal, options.expected_marks.get(grid.separator)
+        self._likely = self._expected or _LIKELY_MARKS.get(grid.separator)
+        self._stated = {"as asked": np.isin(np.arange(grid.width), labels)}
+        for j, reason in grid.labels.items():
+            self._stated.setdefault(reason, np.zeros(grid.width, bool))[j] = True
+        self._identifier = np.array([*map(names_identifier, self.names)])
         self._whole, self._counting, self._dates = np.ones((3, grid.width), bool)
-        self._symbols = Symbols(grid.width)
+        self.symbols = Symbols(grid.width)
         self._origin = np.zeros(grid.width)
         self._range = np.repeat([[np.inf], [-np.inf]], grid.width, axis=1)
         # R and pandas leave the columns of row names unnamed, whatever those hold.
@@ -48,7 +54,7 @@ class Survey:
     def add(self, cells: Cells) -> None:
         """Take in the next block, and settle the columns that it leaves in no doubt."""
         self._count(cells)
-        self._symbols.add(cells)
+        self.symbols.add(cells)
         self._follow_whole_numbers(cells)
         self.rows += len(cells)
         settled = self.hints.point | self.hints.comma
@@ -60,7 +66,7 @@ class Survey:
         features &= ~(self._whole & (digits[0] == digits[1]) & (digits[0] > 0))
         features &= ~settled & ~self._counting & (self.counts[Kind.TEXT] == 0)
         point, comma = self._marks()
-        if not comma.any() and self.grid.likely != ",":
+        if not comma.any() and self._likely != ",":
             point |= self.counts[Kind.COMMA_OR_THOUSANDS] == 0
         self.hints = Hints(
             self.hints.point | (features & point),
@@ -114,12 +120,12 @@ class Survey:
     def reasons(self) -> dict[str, Mask]:
         """The columns (w,) that are labels, under the first reason that applies to each."""
         numbers, text = self.counts[Kind.PLAIN :].sum(axis=0), self.counts[Kind.TEXT]
-        rules = {
-            "as asked": self._declared,
+        rules = self._stated | {
             "text": text > numbers,
             "empty": numbers == 0,
             "codes": self._whole & (self.counts[Kind.CODE] > 0),
-            "identifiers": self._whole & self._identifier,
+            "identifiers": self._whole
+            & (self._identifier | (2 * self.counts[Kind.LONG] > numbers)),
             "row names": self._index,
             "dates": self._whole & self._dates & (numbers >= _FEWEST_NUMBERED_ROWS),
             "row numbers": self._counting & (self.rows >= _FEWEST_NUMBERED_ROWS),
@@ -145,8 +151,8 @@ class Survey:
 
         A column's own cells decide. Where they do not, the other number columns do.
         """
-        if self.grid.decimal is not None:
-            comma = np.full(self.grid.width, self.grid.decimal == ",")
+        if self._decimal is not None:
+            comma = np.full(self.grid.width, self._decimal == ",")
             return ~comma, comma
         point, comma = self.counts[[Kind.POINT, Kind.COMMA]] > 0
         features = self._features()
@@ -164,14 +170,17 @@ class Survey:
         """The features in order, and the columns (w,) whose decimal mark is a comma."""
         if not self.rows:
             raise TableError("The table has no rows.")
-        features = self._features()
+        features, reasons = self._features(), self.reasons()
+        for j in np.flatnonzero(reasons["text"] & (self.chosen is None)).tolist():
+            if self.examples[Kind.TEXT, j][1] == UNCALCULATED:
+                self._refuse_stray_text(np.array([j]))
         if not features.size:
             raise TableError(
                 "No column holds measurements: the labels are "
                 f"{listed([*map(quoted, self.names)])}. Name the features with --columns."
             )
         self._refuse_stray_text(features)
-        if clash := self._symbols.clash(features, self.counts[Kind.PLAIN :].sum(axis=0)):
+        if clash := self.symbols.clash(features, self.counts[Kind.PLAIN :].sum(axis=0)):
             j, line, cells = clash
             raise TableError(
                 f"On {self.grid.place(line, j)}, column {quoted(self.names[j])} has {cells}. Give "
@@ -182,15 +191,20 @@ class Survey:
             comma[j] = self._guess_comma(j)
         return features, comma
 
+    def decimal_mark(self, features: Indices, comma: Mask) -> str | None:
+        """The mark that the cells of `features` were read with, if they have just one."""
+        marks = np.unique(comma[features][self.counts[Kind.POINT :, features].any(axis=0)])
+        return self._decimal or (".,"[int(marks[0])] if len(marks) == 1 else None)
+
     def _guess_comma(self, column: int) -> bool:
         """Whether a column that no cell decides has decimal commas. Raises if that is unclear."""
-        likely = self.grid.likely
+        likely = self._likely
         mixed = self.counts[[Kind.POINT, Kind.COMMA], column].all()
         for kind, safe in (
             (Kind.POINT_OR_THOUSANDS, likely != ","),
             (Kind.COMMA_OR_THOUSANDS, likely is not None),
         ):
-            if self.counts[kind, column] and (mixed or not safe):
+            if self.counts[kind, column] and (mixed or not (safe or self._expected)):
                 raise TableError(
                     f"{self._cell(kind, column)}, which may have decimals or thousands. "
                     "Name the decimal mark with --decimal . or --decimal ,"
@@ -201,9 +215,16 @@ class Survey:
         stray = features[self.counts[Kind.TEXT, features] > 0].tolist()
         if stray:
             j = min(stray, key=lambda j: self.examples[Kind.TEXT, j][0])
+            line, text = self.examples[Kind.TEXT, j]
+            trouble = (
+                "a formula with no stored value. Save the workbook in a spreadsheet program"
+                if text == UNCALCULATED
+                else "which is not a number. Correct it, write NA for a missing value"
+            )
             raise TableError(
-                f"{self._cell(Kind.TEXT, j)}, which is not a number. Correct it, write NA for a "
-                f"missing value, or make the column a label with --labels {self._option(j)}."
+                f"{self._cell(Kind.TEXT, j)}, {trouble}, leave the row out with --skip-rows "
+                f"{self.grid.prefix}{line}, or make the column a label with --labels "
+                f"{self._option(j)}."
             )
         infinite = {j for kind, j in self.examples if kind == Kind.PLAIN} & {*features.tolist()}
         if infinite:
@@ -233,10 +254,11 @@ class Survey:
 
 
 def _are_dates(values: Floats) -> Mask:
-    """The columns of whole `values` (n, d) that hold only days written as 20240315, or NaN."""
-    filled = ~np.isnan(values)
-    days, is_date = values[filled], np.ones(values.shape, bool)
-    year, month, day = days // 10_000, days // 100 % 100, days % 100
-    is_month = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12)
-    is_date[filled] = is_month & (day >= 1) & (day <= 31)
-    return np.asarray(is_date.all(axis=0))
+    """The columns of whole `values` (n, d) that hold only times from 202403 to 20240315235959."""
+    extra = np.floor(np.log10(values)) - 5
+    is_date = np.isin(extra, (0, 2, 4, 6, 8))
+    if is_date.any():
+        months, day = values // 10**extra, values // 10 ** (extra - 2) % 100
+        is_date &= (months >= 190_000) & (months < 210_000) & (months % 100 >= 1)
+        is_date &= (months % 100 <= 12) & ((extra == 0) | ((day >= 1) & (day <= 31)))
+    return np.asarray((is_date | np.isnan(values)).all(axis=0))

@@ -1,4 +1,4 @@
-"""Notice a column whose numbers are not on one scale: 50% beside 0.2, or $3 beside €3."""
+"""Notice a column whose numbers are not on one scale: 50% beside 20, or $3 beside €3."""
 
 import numpy as np
 import polars as pl
@@ -24,11 +24,11 @@ class Symbols:
             return
         is_zero = cells.values[:, columns] == 0
         self._percentages[columns] += is_zero.sum(axis=0)
-        places = cells.matching(r"[%\p{Sc}]", (cells.kinds >= Kind.SPELLED) & ~is_zero)
+        places = cells.matching(r"[%％\p{Sc}]", (cells.kinds >= Kind.SPELLED) & ~is_zero)
         if not places.size:
             return
         text = cells.text.gather(places)
-        signs = text.str.extract(f"(%|{CURRENCY})")
+        signs = text.str.replace("％", "%").str.extract(f"(%|{CURRENCY})")
         found = pl.DataFrame(
             {
                 "j": columns[places // n],
@@ -42,6 +42,10 @@ class Symbols:
             self._first.setdefault(j, {}).setdefault(sign, (line, cell))
             self._percentages[j] += count * (sign == "%")
 
+    def has_percent(self, column: int) -> bool:
+        """Whether a cell of `column` other than zero has a percent sign."""
+        return "%" in self._first.get(column, ())
+
     def clash(self, features: Indices, numbers: Indices) -> tuple[int, int, str] | None:
         """The first of `features` with mixed signs, a line that shows it, and what is there.
 
@@ -52,6 +56,6 @@ class Symbols:
             (line, first), *others = self._first[j].values()
             if others:
                 return j, others[0][0], f"{quoted(others[0][1])}, after {quoted(first)}"
-            if "%" in self._first[j] and self._percentages[j] < numbers[j]:
+            if self.has_percent(j) and self._percentages[j] < numbers[j]:
                 return j, line, f"{quoted(first)}, among numbers without %"
         return None

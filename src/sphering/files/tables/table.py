@@ -1,6 +1,6 @@
 """A table that has been read once and is understood."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +42,15 @@ def complete_rows(values: NDArray[Any]) -> Mask:
     return np.asarray(~np.isnan(values).any(axis=1))
 
 
+def count_incomplete(batches: Iterable[Batch]) -> tuple[int, int]:
+    """How many rows have a missing cell, and how many have nothing else."""
+    counts = np.zeros(2, int)
+    for batch in batches:
+        is_missing = np.isnan(batch.values[~batch.complete])
+        counts += len(is_missing), is_missing.all(axis=1).sum()
+    return int(counts[0]), int(counts[1])
+
+
 @dataclass(frozen=True, kw_only=True)
 class DataTable:
     """Features and labels, with the counts that a summary needs.
@@ -60,8 +69,8 @@ class DataTable:
         The other columns, each with the reason why it is a label.
     has_header
         Whether the names come from the file. If not, they are x1, x2, … by position.
-    n_rows, n_incomplete
-        The count of all rows, and of those with a missing cell.
+    n_rows, n_incomplete, n_empty
+        The count of all rows, of those with a missing cell, and of those with no value at all.
     missing
         The count of missing cells in each feature that has any.
     sample_shape
@@ -70,6 +79,10 @@ class DataTable:
         Titles, notes and totals that are not part of the table.
     notices
         What the user may not expect, in sentences.
+    decimal_marks
+        The decimal mark, if the numbers have one, as `ReadOptions.expected_marks` takes it.
+    percent
+        The features that are percentages: True for a % in the text, False for a cell format.
     batches
         Yields the rows, from the first each time.
     whole
@@ -84,16 +97,20 @@ class DataTable:
     has_header: bool
     n_rows: int
     n_incomplete: int
+    n_empty: int
     missing: dict[str, int]
     sample_shape: tuple[int, ...] = ()
     skipped: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    decimal_marks: dict[str, str] = field(default_factory=dict)
+    percent: dict[str, bool] = field(default_factory=dict)
     batches: Callable[[], Iterator[Batch]]
     whole: Callable[[], Any] | None
 
     def check_missing(self) -> None:
         """Refuse to go on if leaving out the incomplete rows would lose over a fifth of them."""
-        if self.n_incomplete > _MOST_ROWS_LOST * self.n_rows:
+        # Nothing is lost with a row that has no value.
+        if self.n_incomplete - self.n_empty > _MOST_ROWS_LOST * (self.n_rows - self.n_empty):
             worst = sorted(self.missing.items(), key=lambda item: -item[1])
             raise TableError(
                 f"{self.n_incomplete:,} of {self.n_rows:,} rows have missing cells, in "

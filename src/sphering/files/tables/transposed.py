@@ -9,9 +9,10 @@ import polars as pl
 from sphering.files.tables import limits
 from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.decoding import EDGE_BYTES
-from sphering.files.tables.errors import TableError, quoted
+from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Indices, Kind, Mask
-from sphering.files.tables.roles import IDENTIFIER, column_names
+from sphering.files.tables.options import ReadOptions, in_ranges
+from sphering.files.tables.roles import column_names, names_identifier
 from sphering.files.tables.rows import DataRows
 
 _CELL_BYTES = 48
@@ -28,7 +29,7 @@ class _Whole:
         grid = rows.grid
         # Every cell's text is kept, but spellings matter here only for the totals' decimal mark.
         hints = Hints.none(grid.width)
-        hints.point[:] = not grid.typed and (grid.decimal or grid.likely) != ","
+        hints.point[:] = not grid.typed and grid.separator != ";" and rows.options.decimal != ","
         blocks: list[Cells] = []
         for cells in rows.blocks(lambda: hints):
             blocks.append(cells)
@@ -52,9 +53,9 @@ class _Whole:
         return self._text.gather((self._starts[rows] + self._strides[rows] * columns).ravel())
 
 
-def transposed(grid: CellGrid, keep_empty_rows: bool) -> CellGrid:
+def transposed(grid: CellGrid, options: ReadOptions) -> CellGrid:
     """Each column of `grid` becomes a row. Its header becomes a column of labels."""
-    rows = DataRows(grid, keep_empty_rows=False)
+    rows = DataRows(grid, replace(options, keep_empty_rows=False))
     whole = rows.settle(lambda: _Whole(rows))
     lines, numbers, words = whole.lines, whole.numbers, whole.words
 
@@ -63,12 +64,13 @@ def transposed(grid: CellGrid, keep_empty_rows: bool) -> CellGrid:
     # The first column is where names belong, so less is asked of it.
     first, *others = np.flatnonzero(numbers + words)
     headed_as_names = grid.header is not None and (
-        not header[first] or IDENTIFIER.search(header[first]) is not None
+        not header[first] or names_identifier(header[first])
     )
+    is_names &= ~in_ranges(1 + np.arange(grid.width), options.keep_rows, "c")
     is_names[first] = bool(others) and (words[first] >= numbers[first] or headed_as_names)
     namers = np.flatnonzero(is_names)
     named = np.array([bool(name) for name in header])
-    samples = np.flatnonzero(~is_names & ((numbers + words > 0) | named | keep_empty_rows))
+    samples = np.flatnonzero(~is_names & ((numbers + words > 0) | named | options.keep_empty_rows))
     has_labels = int(grid.header is not None)
 
     def block(chosen: Indices, point: Mask) -> Cells:
@@ -96,14 +98,16 @@ def transposed(grid: CellGrid, keep_empty_rows: bool) -> CellGrid:
         width=has_labels + len(lines),
         header=features,
         blocks=blocks,
-        above=rows.skipped + [f"column {quoted(names[j])}" for j in namers[1:]],
+        above={j + 1: names[j] for j in namers[1:].tolist()},
         height=len(samples),
         typed=False,
         narrow=dict.fromkeys(range(len(lines) + 1), min(narrow)) if narrow else {},
-        labels=frozenset(range(has_labels)),
-        place=lambda field, column: (
-            f"{grid.place(lines[column - has_labels], field)}, field {field:,}"
-        ),
+        labels=dict.fromkeys(range(has_labels), "sample names"),
+        percent=frozenset(),
+        row_word="column",
+        places=["the header"] * has_labels + [grid.place(line, 0) for line in lines.tolist()],
+        skipped=rows.skipped,
+        notices=rows.notices(),
     )
 
 

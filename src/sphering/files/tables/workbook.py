@@ -1,10 +1,11 @@
-"""Read a sheet of an xlsx workbook."""
+"""Read a sheet of an xlsx or xls workbook."""
 
-import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import numpy as np
@@ -14,33 +15,34 @@ from sphering.files.tables import limits
 from sphering.files.tables.cells import CellGrid, Cells, Hints
 from sphering.files.tables.errors import TableError, damaged, listed, quoted
 from sphering.files.tables.layout import Preview, TableStart, find_layout
+from sphering.files.tables.numbers import UNCALCULATED
 from sphering.files.tables.options import ReadOptions
+from sphering.files.tables.sheet_xml import SheetFormats, inspect
 
 _PREVIEW_CELLS = 50_000
 _FEWEST_PREVIEW_ROWS = 50
 
-_CELL_BYTES = 64
-"""The parser's 32 for a cell, and its text and its number in Polars."""
-
-_MOST_EMPTINESS = 100
-"""A rectangle with this many cells for each filled one is stretched by a stray entry."""
-
-# A cell that has only a style closes itself, and takes no room.
-_FILLED_CELL = re.compile(rb"""\sr=["']([A-Za-z]{1,7})([0-9]{1,10})["'][^>/]{0,200}>""")
-# fastexcel gives a time of day the date before Excel's first, and a date a midnight.
-_MADE_UP = "^(?:1899-12-31 (?<time>[0-9:.]+)|(?<date>[0-9]{4}-[0-9]{2}-[0-9]{2}) 00:00:00)$"
-_LONGEST_TAG = 256
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+_ERRORS = (
+    *(fastexcel.FastExcelError, OSError, ParseError, KeyError),
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError),
+)
 
 
-def workbook_grid(path: Path, options: ReadOptions) -> CellGrid:
+def workbook_grid(path: Path, form: str, options: ReadOptions) -> CellGrid:
     """Find the table on the chosen sheet or, if none is chosen, on the one that has a table."""
-    with damaged("an xlsx workbook", fastexcel.FastExcelError, OSError, *_ZIP_ERRORS):
-        _check_size(path)
+    # A workbook with a password is stored in the same container as xls.
+    kind = "an xlsx workbook" if form == "xlsx" else "an xls workbook without a password"
+    with damaged(kind, *_ERRORS):
         # Given a path, fastexcel would go by its extension.
-        book = fastexcel.read_excel(path.read_bytes())
+        content, formats = inspect(path) if form == "xlsx" else (path.read_bytes(), {})
+        book = fastexcel.read_excel(content)
         names = book.sheet_names if options.sheet is None else [_choose(book, options.sheet)]
-        grids = {name: grid for name in names if (grid := _sheet_grid(book, name, options))}
+        found = {x: _sheet_grid(book, x, formats.get(x, SheetFormats()), options) for x in names}
+    grids = {name: grid for name, grid in found.items() if grid}
+    if not grids and UNCALCULATED.encode() in content:
+        raise TableError(
+            "Its formulas have no stored values. Save the workbook in a spreadsheet program."
+        )
     if not grids:
         raise TableError(f"No table of numbers was found on {listed([*map(quoted, names)])}.")
     # A cover sheet may have a number or two, but no more than a column of them.
@@ -66,63 +68,20 @@ def _choose(book: fastexcel.ExcelReader, sheet: str) -> str:
     )
 
 
-def _check_size(path: Path) -> None:
-    """Refuse a workbook that would take too much memory, before the parser tries."""
-    with zipfile.ZipFile(path) as archive:
-        # `zipfile` stops at a part's declared size and checks its sum, so a false one is caught.
-        size = sum(part.file_size for part in archive.infolist())
-        if size > limits.MAX_WORKBOOK_BYTES:
-            raise TableError(
-                f"The workbook unpacks to {size >> 20:,} MB, and the limit is "
-                f"{limits.MAX_WORKBOOK_BYTES >> 20:,} MB. Save the sheet as CSV."
-            )
-        if not any(name.endswith(".xml") for name in archive.namelist()):
-            raise TableError(
-                "This is a zip archive, not a workbook. Unpack it, and pass the table."
-            )
-        for part in archive.infolist():
-            rows, columns, filled, tail = 0, 0, 0, b""
-            with archive.open(part) as xml:
-                while piece := xml.read(limits.BLOCK_BYTES):
-                    if cells := _FILLED_CELL.findall(tail + piece):
-                        letters, numbers = zip(*cells, strict=True)
-                        filled += len(cells)
-                        rows = max(rows, *map(int, set(numbers)))
-                        columns = max(columns, *map(_column_number, set(letters)))
-                    tail = piece[-_LONGEST_TAG:]
-            _check_span(rows, columns, filled)
-
-
-def _check_span(rows: int, columns: int, filled: int) -> None:
-    """The parser pays for every cell in the rectangle, and aborts if memory runs out."""
-    if rows * columns > limits.MAX_SHEET_CELLS:
-        trouble = f"and the limit is {limits.MAX_SHEET_CELLS:,} cells"
-    elif rows * columns > max(limits.ANY_SHEET_CELLS, _MOST_EMPTINESS * filled):
-        trouble = f"but only {filled:,} cells hold anything"
-    elif not limits.fits_in_memory(rows * columns * _CELL_BYTES):
-        trouble = "which need more memory than is free"
-    else:
-        return
-    raise TableError(
-        f"A sheet spans {rows:,} rows and {columns:,} columns, {trouble}. Delete far-off cells, "
-        "or save it as CSV."
-    )
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("@")) * 26**k for k, letter in enumerate(reversed(letters.upper())))
-
-
 def _sheet_grid(
-    book: fastexcel.ExcelReader, name: str, options: ReadOptions
+    book: fastexcel.ExcelReader, name: str, formats: SheetFormats, options: ReadOptions
 ) -> tuple[CellGrid, TableStart, bool] | None:
     """The table on a sheet, if it has one, and whether it has several columns of numbers."""
     sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
     if not sheet.width or (sheet.visible != "visible" and options.sheet is None):
         return None
-    frame = _exact_text(book, sheet)
+    left = sheet.selected_columns[0].absolute_index
+    frame = _unmerged(_exact_text(book, sheet, options), formats, left, options.features_in_rows)
     head = frame.head(max(_FEWEST_PREVIEW_ROWS, _PREVIEW_CELLS // frame.width)).fill_null("")
-    preview = Preview([list(row) for row in head.iter_rows()])
+    # Empty rows above the first entry are a margin, and have no cells.
+    margin = next((i for i, row in enumerate(head.iter_rows()) if any(row)), 0)
+    rows = [list(row) if i >= margin else [] for i, row in enumerate(head.iter_rows())]
+    preview = Preview(rows, 1 + np.arange(len(rows)), options)
     layout = find_layout(preview, options)
     if layout is None:
         return None
@@ -141,27 +100,60 @@ def _sheet_grid(
         header=layout.header and layout.header + [""] * (frame.width - layout.width),
         blocks=blocks,
         above=layout.above,
-        decimal=options.decimal,
-        place=lambda row, column: f"row {row:,}",
+        percent=frozenset(j - left for j in formats.percent),
     )
     return grid, layout, bool(preview.numeric.sum() > 1)
 
 
-def _exact_text(book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet) -> pl.DataFrame:
-    """Correct fastexcel's text, which rounds numbers to nine decimals and pads dates and times."""
+def _exact_text(
+    book: fastexcel.ExcelReader, sheet: fastexcel.ExcelSheet, options: ReadOptions
+) -> list[pl.Series]:
+    """Correct fastexcel's text, which rounds numbers to nine decimals and makes up dates."""
+    load = partial(book.load_sheet, sheet.name, header_row=None)
 
     def cells_as(dtype: fastexcel.DType) -> pl.Series:
-        typed = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes=dtype)
-        return pl.concat(pl.DataFrame(typed).get_columns())
+        return pl.concat(pl.DataFrame(load(skip_rows=0, dtypes=dtype)).get_columns())
 
     cells, numbers = pl.concat(pl.DataFrame(sheet).get_columns()), cells_as("float")
     rounded = (cells.cast(pl.Float64, strict=False) != numbers).fill_null(False)
     cells = numbers.cast(pl.String).zip_with(rounded, cells)
-    cells = cells.str.replace(_MADE_UP, "$time$date")
-    if cells.str.contains("[0-9],[0-9]").any():
-        # Among decimal commas, 1.234 typed as text has thousands, but stored as a number it has
-        # not, which a fourth decimal makes plain. Only stored numbers can be read as flags.
+    is_huge = (numbers.abs() >= 1e16).fill_null(False)
+    has_commas = options.decimal == "," or cells.str.contains("[0-9],[0-9]").any()
+    if has_commas or is_huge.any():
+        # Only stored numbers can be read as flags. Written out, a huge one would pass for an id.
         is_stored = cells_as("boolean").is_not_null()
-        cells = cells.str.replace(r"^(-?[0-9]+\.[0-9]{3})$", "${1}0").zip_with(is_stored, cells)
-    n = len(cells) // sheet.width
-    return pl.DataFrame({str(j): cells.slice(j * n, n) for j in range(sheet.width)})
+        cells = numbers.cast(pl.String).zip_with(is_stored & is_huge, cells)
+        # Among decimal commas, 1.234 typed as text has thousands, but stored as a number it has
+        # not, which a fourth decimal makes plain.
+        longer = cells.str.replace(r"^(-?[0-9]+\.[0-9]{3})$", "${1}0")
+        cells = longer.zip_with(is_stored & has_commas, cells)
+
+    # Every date, time and duration comes as a datetime, the last two counted from 1899-12-31.
+    n, midnight = len(cells) // sheet.width, "^([0-9]{4}-..-..) 00:00:00$"
+    columns = [cells.slice(j * n, n) for j in range(sheet.width)]
+    spans = cache(lambda: cells_as("duration").dt.to_string("iso"))
+    types = cache(lambda row: [c.dtype for c in load(skip_rows=row, n_rows=1).selected_columns])
+    for j in (cells.str.contains("^[0-9]{4}-..-.. ").arg_true() // n).unique():
+        early = columns[j].str.contains("^(?:1899|19[0-2].)-..-.. ").arg_true()
+        if len(early) and types(early[0])[j] == "duration":
+            columns[j] = spans().slice(j * n, n).fill_null(columns[j])
+        columns[j] = columns[j].str.replace("^1899-12-31 ([0-9:.]+)$", "$1")
+        days = columns[j].str.replace(midnight, "$1")
+        columns[j] = columns[j] if days.str.contains("^[0-9]{4}-..-.. ").any() else days
+    return columns
+
+
+def _unmerged(
+    columns: list[pl.Series], formats: SheetFormats, margin: int, turned: bool
+) -> pl.DataFrame:
+    """Give a merged cell's value to each sample that it spans. Column `margin` is the first."""
+    n, width = len(columns[0]), len(columns)
+    source = np.arange(n * width).reshape(width, n)
+    for top, left, bottom, right in formats.merges:
+        left, right = left - margin, right - margin
+        if 0 <= top < n and 0 <= left < width:
+            # What is merged across from the first column is a title or a note.
+            stop = (right if turned and left else left) + 1
+            source[left:stop, top : bottom + 1] = left * n + top
+    cells = pl.concat(columns).gather(source.ravel())
+    return pl.DataFrame({str(j): cells.slice(j * n, n) for j in range(width)})

@@ -19,6 +19,7 @@ from polars.io.plugins import register_io_source
 from sphering.files.atomic import replacing
 from sphering.files.tables import limits
 from sphering.files.tables.errors import TableError, first_line, quoted
+from sphering.files.tables.formulas import escape
 from sphering.files.tables.roles import distinct
 from sphering.files.tables.table import Batch
 
@@ -94,7 +95,7 @@ def write_table(
 
                 write_sheet(file, frames, n_rows, header)
             else:
-                _sink(file, frames, form, header)
+                _sink(file, map(_inert, frames) if form in ("CSV", "TSV") else frames, form, header)
         except pl.exceptions.PolarsError as error:
             file.raise_failure()
             raise TableError(
@@ -152,6 +153,17 @@ def _frame(batch: Batch, names: Sequence[str], order: Sequence[str]) -> pl.DataF
     return pl.DataFrame({column.name: column for column in columns})
 
 
+def _inert(frame: pl.DataFrame) -> pl.DataFrame:
+    """`frame` for a text file: with labels that no spreadsheet runs, and durations in ISO form."""
+    columns = frame.to_dict()
+    for name, column in columns.items():
+        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            columns[name] = escape(column.cast(pl.String))
+        elif column.dtype == pl.Duration:
+            columns[name] = column.dt.to_string("iso")
+    return pl.DataFrame(columns)
+
+
 def _turned(frame: pl.DataFrame, names: Sequence[str], named: bool) -> tuple[pl.DataFrame, bool]:
     """`frame` with its features in rows, and whether it has a header: its first label, if any."""
     features = set(names)
@@ -188,12 +200,17 @@ def _sink(file: _Output, frames: Iterator[pl.DataFrame], form: str, header: bool
         # Scores hardly compress, and Snappy is the quickest to find that out.
         write = partial(table.sink_parquet, row_group_size=rows, compression="snappy")
     elif form == "Arrow":
-        write = partial(table.sink_ipc, record_batch_size=rows)
+        # R cannot read the newer string views.
+        write = partial(
+            table.sink_ipc, record_batch_size=rows, compat_level=pl.CompatLevel.oldest()
+        )
     else:
         mark = "," if form == "CSV" else "\t"
         if header:
             # As a row of data, a column with no name is an empty cell and not a pair of quotes.
-            names = pl.DataFrame([[name or None for name in first.columns]], orient="row")
+            names = pl.DataFrame(
+                [[x or None for x in escape(pl.Series(first.columns))]], orient="row"
+            )
             names.write_csv(stream, separator=mark, include_header=False)
         write = partial(table.sink_csv, separator=mark, include_header=False)
     # Python handles signals on its main thread, between bytecodes. So that must not wait inside
