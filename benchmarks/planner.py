@@ -5,8 +5,8 @@ import numpy as np
 import sphering
 from benchmarks.data import synthetic
 from benchmarks.harness import best_times, case, duration
+from sphering.containers import open_data
 from sphering.model import Settings, planner
-from sphering.sources import as_source
 
 SHAPES = {
     (100_000, 128): [2],
@@ -39,8 +39,9 @@ def grid():
 
 
 def compare(X, k):
-    routes = planner.routes(as_source(X), Settings(n_components=k).request(), "auto")
-    guesses = {plan.solver: guess for guess, plan in routes if guess <= HOPELESS * routes[0][0]}
+    data = open_data(X)
+    routes = planner.routes(data.source.traits, Settings(n_components=k).request(data.layout))
+    guesses = {plan.solver: guess for guess, plan, _ in routes if guess <= HOPELESS * routes[0][0]}
     # By name Lanczos runs on to rounding, unless `tol` lets it stop where "auto" would.
     fits = {name: sphering.PCA(k, svd_solver=name, tol=1).fit for name in ["auto", *guesses]}
     times = best_times([lambda fit=fit: fit(X) for fit in fits.values()], budget=1)

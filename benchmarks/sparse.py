@@ -13,11 +13,11 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sphering
 from benchmarks.harness import Contest, best_times, case, duration
-from sphering.core import threads
-from sphering.core.linalg import eigen
-from sphering.sources import as_source
+from sphering.containers import open_data
+from sphering.core.linalg import eigh
+from sphering.runtime import threads
+from sphering.sources.sparse.entries import Entries
 from sphering.sources.sparse.products import kernels_for, lower_square, thin
-from sphering.sources.sparse.storage import Entries
 
 
 def log_counts(n, d, fill, dtype=np.float32):
@@ -67,16 +67,18 @@ def bare_product(X, matrix):
 def bare_fit(X, fitted):
     """Return a function that makes only the products of a fit, and any decomposition of XᵀX."""
     (n, d), k, steps = X.shape, fitted.n_components_, fitted.plan_.passes - 1
-    if (sparsity := as_source(X).sparsity) is None:  # It is small enough to be one dense block.
+    if (
+        sparsity := open_data(X).source.traits.sparse
+    ) is None:  # It is small enough to be one dense block.
         dense = X.toarray()
-        return lambda: eigen(dense.T @ dense, k)
+        return lambda: eigh(dense.T @ dense, k)
     if fitted.plan_.solver != "arpack":
         kernels, entries = kernels_for(X.nnz), Entries.of(X)
         parts = [entries.rows(rows) for rows in threads.even_spans(n, n - 1)]
 
         def square():
             sums = threads.share(lambda run: sum(lower_square(p, kernels) for p in run), parts)
-            return eigen(sum(sums), k)
+            return eigh(sum(sums), k)
 
         return square
     width, flipped = sparsity.block, X.T

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sphering.files import local_model_file
+from sphering.files import model_file
 
 STORED = sorted((Path(__file__).parents[1] / "tests/files/stored").glob("*.npz"))
 
@@ -84,7 +84,7 @@ def check_model(data):
         file.write(edited(path, edits) if how % 4 else damaged(path, edits))
         file.flush()
         try:
-            model, _ = local_model_file.load(file.name)
+            model, _ = model_file.load(file.name)
             if model.layout.width > 10_000:
                 return False
             back = model.inverse_transform(model.transform(np.ones((2, *model.layout.shape))))

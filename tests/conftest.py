@@ -1,23 +1,18 @@
 import os
+from dataclasses import replace
 
-import pytest
-import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be held.
-
-from sphering.core import threads
-
-# PyTorch's and FAISS's threads would spin as BLAS's do.
+# With a test on every core, threads that spin while they wait make small products far slower.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+import pytest
 
-@pytest.fixture(autouse=True)
-def two_threads(request):
-    """Share passes between two threads on any machine, and hold BLAS to one.
+from sphering.runtime import tuning
 
-    BLAS's threads spin while they wait for each other. With a test on every core, that makes small
-    products many times slower.
-    """
-    if request.node.get_closest_marker("blas_threads"):
-        yield
-    else:
-        with threads.reserved(2):
-            yield
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Change some block sizes or costs, for one test."""
+    return lambda **changes: monkeypatch.setattr(
+        tuning, "current", replace(tuning.current, **changes)
+    )

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import torch
 
-from sphering.sources.checks import is_tensor
-from sphering.sources.tensors.devices import device_of
+from sphering.containers.checks import is_tensor
+from sphering.containers.devices import device_of
 
 # JAX would take most of the GPU's memory for itself, and put every array there.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -1,5 +1,6 @@
 """The examples in the README, the manual and the docstrings run."""
 
+import ast
 import doctest
 import importlib
 import re
@@ -13,6 +14,7 @@ import sphering
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 SOURCE = Path(sphering.__file__).parent
 
 
@@ -58,5 +60,12 @@ def test_docstring_examples_hold(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     parts = path.relative_to(SOURCE.parent).with_suffix("").parts
     module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    failed, attempted = doctest.testmod(module)
-    assert (failed, attempted > 0) == (0, True)
+    # Public classes name the package as their module, so doctest would not find them here.
+    nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+    texts = (ast.get_docstring(node) for node in nodes if isinstance(node, DOCUMENTED))
+    runner = doctest.DocTestRunner()
+    for text in filter(None, texts):
+        runner.run(
+            doctest.DocTestParser().get_doctest(text, dict(vars(module)), path.name, None, 0)
+        )
+    assert (runner.failures, runner.tries > 0) == (0, True)

@@ -1,4 +1,4 @@
-"""PCA, whitening and the way back: exact by default, and fast.
+"""PCA, whitening and the inverse transform: exact by default, and fast.
 
 Names are imported on first use, so `import sphering` is instant, and the command line never waits
 for scikit-learn.
@@ -10,30 +10,32 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from sphering import export as export
     from sphering import plot as plot
+    from sphering.containers import moments as moments
+    from sphering.containers.batches import Batches as Batches
     from sphering.core.moments import Moments as Moments
     from sphering.diagnostics.choosing import choose_components as choose_components
     from sphering.diagnostics.whiteness import whiteness as whiteness
+    from sphering.errors import RankWarning as RankWarning
     from sphering.estimators.loading import load as load
     from sphering.estimators.local import BlockWhitener as BlockWhitener
     from sphering.estimators.local import ConvWhitener as ConvWhitener
     from sphering.estimators.pca import PCA as PCA
     from sphering.estimators.whitener import Whitener as Whitener
     from sphering.reporting import report as report
-    from sphering.sources import moments as moments
-    from sphering.sources.batches import Batches as Batches
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Batches": "sources.batches",
+    "Batches": "containers.batches",
     "BlockWhitener": "estimators.local",
     "ConvWhitener": "estimators.local",
     "Moments": "core.moments",
     "PCA": "estimators.pca",
+    "RankWarning": "errors",
     "Whitener": "estimators.whitener",
     "choose_components": "diagnostics.choosing",
     "load": "estimators.loading",
-    "moments": "sources",
+    "moments": "containers",
     "report": "reporting",
     "whiteness": "diagnostics.whiteness",
 }

@@ -148,7 +148,7 @@ def test_names_are_shown_literally(cli):
     ("line", "message"),
     [
         ("pca iris.csv -k 9", "-k 9 .* at most 4"),
-        ("pca iris.csv -k many", "-k 'many' is not allowed"),
+        ("pca iris.csv -k many", "-k many is not allowed"),
         ("pca iris.csv -k 0 -o out.csv --model m.npz", "nothing to write"),
         ("whiten iris.csv --method zac", "--method zac .* 'zca'"),
         ("whiten iris.csv --epsilon -1", "--epsilon -1"),
@@ -167,7 +167,7 @@ def test_error_is_in_the_command_lines_words(cli, line, message):
 
 def test_one_row_points_to_the_orientation(cli):
     Path("row.csv").write_text("1.5,7,2\n")
-    assert "more rows or --features-in-rows" in cli("pca row.csv", 2).err
+    assert "more rows, or --features-in-rows" in cli("pca row.csv", 2).err
     assert cli("pca row.csv --features-in-rows --json").facts["n_samples"] == 3
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import sphering
-from sphering.files import folders, local_model_file
+from sphering.files import folders, model_file
 from tests.images import crops
 
 WAYS = ["", "--block 4", "--block 4x5 --shared", "--kernel 5"]
@@ -130,9 +130,11 @@ def test_sixteen_bits_are_all_kept(cli):
 
 def test_scores_that_float32_cannot_hold_are_float64(cli, photos):
     fitted = X[0, ..., 0] + np.random.default_rng(0).normal(size=(20, 18, 22)) * 1e-7
-    model = sphering.BlockWhitener(2).fit(fitted + 50 * np.arange(20)[:, None, None])
-    local_model_file.save(
-        replace(model.model_, samples=model.model_.layout._replace(dtype=X.dtype)), "m.npz"
+    model = sphering.BlockWhitener(2, input_precision="float64").fit(
+        fitted + 50 * np.arange(20)[:, None, None]
+    )
+    model_file.save(
+        replace(model.model_, layout=model.model_.layout._replace(dtype=X.dtype)), "m.npz"
     )
     shutil.rmtree("photos")
     save("new.png", X[1, ..., 0])

@@ -2,9 +2,6 @@ import numpy as np
 import pytest
 
 import sphering
-from sphering.sources import frames, outputs, rows, sharing
-from sphering.sources.sparse import rows as sparse
-from sphering.sources.tensors import device
 from tests.contract.kinds import KINDS
 from tests.gpus import to_numpy
 
@@ -50,19 +47,19 @@ class Route:
 @pytest.fixture(
     params=ROUTES, ids=lambda route: f"{route[0]}-{route[1]}{'-blocked' if route[2] else ''}"
 )
-def route(request, tmp_path, monkeypatch):
+def route(request, tmp_path, tune):
     kind, solver, blocked = request.param
     if blocked:
         # Send small data down the path of large data: several blocks, threads, float32 products.
-        monkeypatch.setattr(rows, "_SMALL_CELLS", 0)
-        monkeypatch.setattr(sharing, "BRIEF_CELLS", 0)
-        monkeypatch.setattr(rows, "BLOCK_BYTES", 2**14)
-        monkeypatch.setattr(frames, "SLAB_BYTES", 2**12)
-        monkeypatch.setattr(outputs, "STORED_BYTES", 1)
-        monkeypatch.setattr(sparse, "_SMALL_CELLS", 0)
-        monkeypatch.setattr(sparse, "_DENSE_TRANSFORM", 1)
-        monkeypatch.setattr(device, "BLOCK_BYTES", 2**17)
-        monkeypatch.setattr(device, "LARGE_MATRIX", 0)
+        tune(small_cells=0)
+        tune(brief_cells=0)
+        tune(block_bytes=2**14)
+        tune(slab_bytes=2**12)
+        tune(stored_bytes=1)
+        tune(small_cells=0)
+        tune(dense_transform_density=1)
+        tune(device_block_bytes=2**17)
+        tune(device_matrix_size=0)
     return Route(kind, solver, tmp_path)
 
 

@@ -15,8 +15,10 @@ import zarr
 from scipy import sparse
 
 import sphering
-from sphering.sources.tensors.devices import device_of
-from sphering.sources.tensors.rows import DeviceRows
+from sphering.containers.devices import device_of
+from sphering.containers.tensors import TensorContainer, layout_of
+from sphering.sources.device.cells import TensorCells
+from sphering.sources.device.source import DeviceSource
 from tests.gpus import GPUS
 
 
@@ -41,7 +43,9 @@ def memory_map(X, folder):
 def torch_device(X, folder):
     """A CPU tensor, sent down the path of one on a GPU."""
     tensor = torch.from_numpy(X.copy())
-    return DeviceRows(tensor, device_of(tensor))
+    device = device_of(tensor)
+    cells = TensorCells.of(tensor, device, layout_of(tensor, device), computes=True)
+    return TensorContainer(rows=DeviceSource(cells), device=device)
 
 
 def strict_device(X, folder):

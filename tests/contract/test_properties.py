@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg.lapack import dgejsv
 
 import sphering
-from sphering.sources import rows
+from sphering.runtime import tuning
 from tests.data import METHODS, assert_restored, assert_white, centred, exact
 
 seeded = settings(
@@ -42,7 +42,9 @@ def tables(draw):
 
 
 def as_if_large(large):
-    return mock.patch.multiple(rows, _SMALL_CELLS=0 if large else 2**16, BLOCK_BYTES=2**13)
+    return mock.patch.object(
+        tuning, "current", tuning.Tuning(small_cells=0 if large else 2**16, block_bytes=2**13)
+    )
 
 
 def graded_variances(X):

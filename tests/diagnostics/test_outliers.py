@@ -21,7 +21,9 @@ def test_distances_limits_and_parts_follow_their_definitions(scale):
     np.testing.assert_allclose(found.q_by_feature, residuals**2, atol=1e-7)
     assert (found.main_features[:, 1] == np.abs(residuals).argmax(axis=1)).all()
 
-    assert found.t2_limit == pytest.approx(3 * 179 * 177 / 178 / 175 * stats.f.isf(0.05, 3, 175))
+    assert found.t2_limit == pytest.approx(177**2 / 178 * stats.beta.isf(0.05, 3 / 2, 174 / 2))
+    new_limit = sphering.PCA(3, scale=scale).fit(WINE).outliers(WINE[:9], 0.05).t2_limit
+    assert new_limit == pytest.approx(3 * 179 * 177 / 178 / 175 * stats.f.isf(0.05, 3, 175))
     first, second, third = ((spreads[3:] ** (2 * power)).sum() for power in (1, 2, 3))
     freedom = second**3 / third**2
     standard = (stats.chi2.isf(0.05, freedom) - freedom) / np.sqrt(2 * freedom)
@@ -122,8 +124,7 @@ def test_after_lanczos_the_limit_is_measured_on_the_fitted_rows(width, error):
     faulty = X.copy()
     faulty[:3, 0] += 100 * X[:, 0].std()
     for new in (X[:5], faulty):
-        with pytest.raises(ValueError, match=r"outliers\(X, fitted=rows"):
-            pca.outliers(new)
+        assert pca.outliers(new).q_limit == pytest.approx(limit, rel=0.05)
         with pytest.raises(ValueError, match="just the rows that were fitted"):
             pca.outliers(new, fitted=new)
         assert pca.outliers(new, fitted=X).q_limit == pytest.approx(limit, rel=error)

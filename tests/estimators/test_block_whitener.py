@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer
 
 from sphering import Batches, BlockWhitener, Whitener
-from sphering.solvers import stacked
+from sphering.solvers import blockwise
 from tests.data import METHODS, assert_restored, assert_white, correlated, exact
 from tests.images import crops, smooth
 
@@ -30,7 +30,9 @@ def tiles(X, height, width):
 
 @pytest.fixture
 def as_one_batch(monkeypatch):
-    monkeypatch.setattr(stacked, "of_factor", lambda *_: pytest.fail("a block was solved alone"))
+    monkeypatch.setattr(
+        blockwise, "from_factor", lambda *_: pytest.fail("a block was solved alone")
+    )
 
 
 @pytest.mark.parametrize("settings", SETTINGS, ids=str)

@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose
 from scipy import ndimage
 
 from sphering import Batches, ConvWhitener, Whitener
-from sphering.core import local_maps
 from tests.data import assert_restored, assert_white
 from tests.images import neighbour_correlation, photographs, smooth
 
@@ -31,9 +30,8 @@ def test_the_kernel_is_the_middle_of_the_zca_of_all_patches(settings):
 
 @pytest.mark.parametrize("size", [(13, 10), (2, 1)])
 @pytest.mark.parametrize("kept", [0, 2**22])
-def test_it_is_a_convolution_up_to_the_edges(size, kept, monkeypatch):
-    monkeypatch.setattr(local_maps, "_KEPT_RESPONSE", kept)
-    monkeypatch.setattr(local_maps, "PIECE_CELLS", 100)
+def test_it_is_a_convolution_up_to_the_edges(size, kept, tune):
+    tune(cache_cells=kept // 64 or 1)
     whitener = ConvWhitener(5).fit(smooth(5, 16, 16, 3))
     X = smooth(2, *size, 3, seed=1)
     padded = np.pad(X - whitener.mean_, [(0, 0), (2, 2), (2, 2), (0, 0)], "symmetric")
@@ -74,7 +72,9 @@ def waves():
 def test_no_frequency_is_lost_or_blown_up(make):
     X = make()
     whitener = ConvWhitener(7).fit(X)
-    response = whitener.model_.map_for((997, 1009)).response()
+    response = whitener.model_.sized(
+        whitener.model_.layout._replace(shape=(997, 1009))
+    ).map.response()
     assert response.min() > 1e-5 * response.max()
     assert 0.1 < whitener.transform(X).std() < 10
     new = smooth(1, 33, 50)

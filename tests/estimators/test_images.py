@@ -219,7 +219,7 @@ def test_other_refusals(way, X):
         way.fit(sphering.moments(X))
     with pytest.raises(ValueError, match="0 sample"):
         way.fit(X[:0])
-    with pytest.raises(ValueError, match="Every sample_weight is zero"):
+    with pytest.raises(ValueError, match="weight is zero"):
         way.fit(X, sample_weight=0)
     with pytest.raises(ValueError, match="too large"):
         way.fit(X * 1e200)

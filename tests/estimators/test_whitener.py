@@ -42,11 +42,11 @@ def test_cholesky_finds_its_spectrum_only_when_asked(dtype, monkeypatch, tmp_pat
         patch.delattr(np.linalg, "eigh")
         whitener = sphering.Whitener("cholesky").fit(data)
         scores = whitener.transform(data)
-        whitener = pickle.loads(pickle.dumps(whitener))
+    whitener = pickle.loads(pickle.dumps(whitener))
     assert_white(scores, 250)
     assert_restored(whitener.inverse_transform(scores), data)
     direct = sphering.Whitener("cholesky", svd_solver="full").fit(data)
-    spreads = direct.model_.map.spread
+    spreads = direct.model_.map.std
     assert_allclose(whitener.whitening_ * spreads, direct.whitening_ * spreads, atol=1e-5)
     whitener.save(tmp_path / "model.npz")
     for fitted in (whitener, sphering.load(tmp_path / "model.npz")):

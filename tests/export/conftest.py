@@ -3,7 +3,6 @@ import pytest
 from sklearn import datasets
 
 from sphering import PCA, Whitener
-from sphering.core import whitening
 from tests.data import METHODS, correlated, exact
 
 
@@ -13,8 +12,8 @@ def with_dead_columns():
     return X
 
 
-def factored_pca(monkeypatch):
-    monkeypatch.setattr(whitening, "_DENSE_CELLS", 0)
+def factored_pca(tune):
+    tune(dense_map_cells=0)
     return PCA(5, whiten=True, scale=True), correlated(30, 200)
 
 
@@ -36,8 +35,8 @@ CASES = {
 
 
 @pytest.fixture(params=CASES)
-def fitted(request, monkeypatch):
+def fitted(request, tune):
     """An estimator with each form of map, and the float32 rows that it was fitted to."""
-    estimator, X = CASES[request.param](monkeypatch)
+    estimator, X = CASES[request.param](tune)
     X = X.astype(np.float32)
     return estimator.fit(X), X

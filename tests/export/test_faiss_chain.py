@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from sphering import PCA, Whitener, export
-from sphering.core import memory
+from sphering.runtime import memory
 from tests.data import correlated, exact
 from tests.export.agreement import assert_rows, assert_scores
 
@@ -54,7 +54,7 @@ def test_an_unfit_index_is_refused():
 def test_what_float32_cannot_hold_is_refused():
     X = exact(100, 1, 1e-2, 1e-8)
     with pytest.raises(ValueError, match=r"magnifies rounding.*smaller n_components"):
-        export.to_faiss(Whitener("pca").fit(X))
+        export.to_faiss(Whitener("pca", input_precision="float64").fit(X))
     for factor in (1e20, 1e-50):
         with pytest.raises(ValueError, match="Rescale them"):
             export.to_faiss(Whitener("pca", 2).fit(X * factor))

@@ -125,7 +125,7 @@ def test_half_precision_around_it_does_not_reach_its_products():
         assert_agrees(model[0], whitener, X)
     half = torch.from_numpy(X).bfloat16()
     assert model(half).dtype == torch.bfloat16
-    assert_allclose(model[0](half).float(), whitener.transform(half), rtol=2**-8, atol=1e-5)
+    assert_allclose(model[0](half).float(), whitener.transform(half.float()), rtol=2**-8, atol=1e-5)
 
 
 def test_it_takes_any_leading_axes_flat_samples_and_integers():

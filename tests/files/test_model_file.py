@@ -55,7 +55,7 @@ def test_a_loaded_model_gives_the_same_bits(kind, tmp_path):
     loaded = assert_loads_the_same(saved, X, tmp_path / "model")
     assert_array_equal(loaded.components_, saved.components_, strict=True)
     with np.load(tmp_path / "model", allow_pickle=False) as plain:
-        assert json.loads(plain["header"].item())["version"] == 1
+        assert json.loads(plain["header"].item())["version"] == 2
         assert_array_equal(plain["axes"], saved.model_.spectrum.axes)
 
 
@@ -110,7 +110,7 @@ def claiming_a_terabyte():
         (lambda: rewritten(axes=np.full((2, 4), None)), "type object"),
         (lambda: rewritten(centre=np.full(4, np.nan)), "centre is not finite"),
         (lambda: rewritten(fields={"sample_shape": [10**6] * 2}), "has shape"),
-        (lambda: rewritten(fields={"version": 2}), "format version 2.*Upgrade"),
+        (lambda: rewritten(fields={"version": 3}), "format version 3.*Upgrade"),
         (
             lambda: saved_bytes(np.savez_compressed, header=np.zeros(10**7)),
             "far more than its size",

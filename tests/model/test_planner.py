@@ -3,16 +3,17 @@ import pytest
 from numpy.testing import assert_allclose
 
 import sphering
-from sphering.core import memory
+from sphering.containers import open_data
 from sphering.model import Settings, planner
-from sphering.solvers import lanczos
-from sphering.sources import as_source
+from sphering.runtime import memory
+from sphering.solvers import covariance, lanczos
+from sphering.solvers.costs import Cost
 from tests.data import correlated, variances
 
 
 def pick(shape, k=None):
-    source = as_source(np.broadcast_to(np.float32(0), shape))
-    return planner.routes(source, Settings(n_components=k).request(), "auto")[0].plan
+    data = open_data(np.broadcast_to(np.float32(0), shape))
+    return planner.choose(data.source.traits, Settings(n_components=k).request(data.layout)).plan
 
 
 @pytest.mark.parametrize(
@@ -52,21 +53,16 @@ def test_a_job_that_cannot_fit_is_refused_before_it_reads_anything():
 
 def test_lanczos_raises_if_it_cannot_converge(monkeypatch):
     X = np.random.default_rng(0).normal(size=(400, 300))
-    monkeypatch.setattr(lanczos, "_MOST_PASSES", 1)
+    monkeypatch.setattr(lanczos, "MOST_PASSES", 1)
     with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
         sphering.PCA(2, svd_solver="arpack").fit(X)
 
 
 def test_auto_leaves_lanczos_when_it_drags(monkeypatch):
-    X, routes = correlated(400, 300), planner.routes
-
-    def hopeful(source, request, solver):
-        return [
-            planner.Route(1, planner.Plan("arpack", "", 2, 0)),
-            *routes(source, request, "covariance_eigh"),
-        ]
-
-    monkeypatch.setattr(planner, "routes", hopeful)
+    X = correlated(400, 300)
+    hopeful = Cost(seconds=1e-9, passes=2, floats=0, is_guess=True)
+    monkeypatch.setattr(lanczos, "cost", lambda *_: hopeful)
+    monkeypatch.setattr(covariance, "cost", lambda *_: Cost(seconds=2e-9, passes=1, floats=0))
     pca = sphering.PCA(40).fit(X)
     assert (pca.plan_.solver, pca.plan_.passes) == ("covariance_eigh", 5)
     assert_allclose(pca.explained_variance_, variances(X)[:40])

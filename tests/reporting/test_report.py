@@ -92,8 +92,8 @@ def test_new_rows_never_set_their_own_limit(read):
     pca = sphering.PCA(2, svd_solver="arpack").fit(X[:200])
     assert "unknown" not in read(pca, X[:200])
     words = read(pca, 3 * X[200:])
-    assert "Q's limit is unknown: the solver sought only the kept components" in words
-    assert not re.search(r"for Q|\binf\b", words)
+    assert "unknown" not in words
+    assert f"{pca.outliers(X[200:]).q_limit:#.3g} for Q" in words
     assert "Q's limit is unknown: too few rows" in read(sphering.PCA(8).fit(X[:10]), X[10:])
 
 

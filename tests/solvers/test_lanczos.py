@@ -4,7 +4,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 from sphering import PCA
-from sphering.core import memory
+from sphering.runtime import memory
 from tests.data import variances
 
 
@@ -19,7 +19,7 @@ def test_sparse_float32_columns_of_two_values_are_exact(seed):
 
 
 @pytest.mark.parametrize("shape", [(60, 30), (20, 50)])
-@pytest.mark.parametrize("decades", [3, 18])
+@pytest.mark.parametrize("decades", [9, 18])
 def test_singular_data_in_mixed_units_goes_to_a_solver_that_factors_it(shape, decades):
     random = np.random.default_rng(0)
     X = random.normal(size=(shape[0], 6))[:, np.arange(shape[1]) % 6]

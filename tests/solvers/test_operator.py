@@ -4,7 +4,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 from sphering import PCA, Batches
-from sphering.solvers import operator
+from sphering.solvers import iterative
 from tests.data import exact, variances
 
 
@@ -27,9 +27,9 @@ def test_no_residual_is_made_of_rounding(dtype):
     assert PCA(29, svd_solver="arpack").fit(X).noise_variance_ == 0
 
 
-def test_the_faint_residual_of_large_sparse_data_is_estimated(monkeypatch):
-    monkeypatch.setattr(operator, "_DENSE_CELLS", 0)
-    monkeypatch.setattr(operator, "summed", None)
+def test_the_faint_residual_of_large_sparse_data_is_estimated(monkeypatch, tune):
+    tune(max_densified_cells=0)
+    monkeypatch.setattr(iterative, "_sums_outside", None)
     X = scipy.sparse.random_array((1000, 400), density=0.02, rng=0).toarray()
     X[:, 0] *= 1e10
     pca = PCA(1, svd_solver="arpack").fit(scipy.sparse.csr_array(X))

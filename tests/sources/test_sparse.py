@@ -11,9 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import sphering
-from sphering.core import threads
-from sphering.sources.sparse import centring, products, sides, squares, storage
-from sphering.sources.sparse import rows as sparse_rows
+from sphering.runtime import threads
+from sphering.sources.sparse import cells, products
 from tests.data import assert_white, variances
 
 
@@ -62,23 +61,21 @@ FORMS = {
 
 
 @pytest.fixture(params=["scipy", "numba"])
-def engine(request, monkeypatch):
+def engine(request, tune):
     if request.param == "numba":
         pytest.importorskip("numba")
     least = 0 if request.param == "numba" else np.inf
-    monkeypatch.setattr(products, "COMPILED_ENTRIES", least)
+    tune(compiled_entries=least)
 
 
-def cut_into(monkeypatch, entries):
-    for module in (sparse_rows, centring, products, squares, storage):
-        monkeypatch.setattr(module, "BLOCK_ENTRIES", entries)
-    monkeypatch.setattr(sparse_rows, "_SMALL_CELLS", 0)
+def cut_into(tune, entries):
+    tune(block_entries=entries, small_cells=0)
 
 
 @pytest.fixture
-def blocked(monkeypatch):
+def blocked(tune):
     """Send small matrices down the path of large ones, in two threads."""
-    cut_into(monkeypatch, 1500)
+    cut_into(tune, 1500)
 
 
 def assert_same_fit(found, expected, rtol=1e-9):
@@ -105,7 +102,7 @@ def test_every_form_gives_the_dense_answer_and_is_left_alone(blocked, engine, fo
 @pytest.mark.parametrize("form", ["csr", "untidy csc", "untidy coo"])
 @pytest.mark.parametrize("full", [True, False])
 def test_a_matrix_multiplied_as_it_is_stored(blocked, engine, monkeypatch, form, full):
-    monkeypatch.setattr(sparse_rows.SparseRows, "_stays_whole", lambda *_: form != "csr")
+    monkeypatch.setattr(cells, "_stays_whole", lambda *_: form != "csr")
     X = counts(300, 400)[:, 0 if full else 6 :].astype(float)
     pca = sphering.PCA(5, svd_solver="arpack").fit(FORMS[form](X))
     assert_same_fit(pca, sphering.PCA(5).fit(X))
@@ -165,10 +162,8 @@ def test_long_sums_of_equal_terms_do_not_drift(engine, dtype):
 @pytest.mark.parametrize("form", ["csr", "untidy csc", "untidy coo"])
 @pytest.mark.parametrize("shape", [(900, 150), (150, 900)])
 @pytest.mark.parametrize(("dtype", "mean"), [(np.float64, 1e9), (np.uint8, 0)])
-def test_a_matrix_that_fits_the_cache_takes_a_vector_at_a_time(
-    monkeypatch, form, shape, dtype, mean
-):
-    monkeypatch.setattr(sides, "SHARED_ENTRIES", 0)
+def test_a_matrix_that_fits_the_cache_takes_a_vector_at_a_time(tune, form, shape, dtype, mean):
+    tune(thread_entries=0)
     X, weights = counts(*shape).astype(dtype), np.random.default_rng(1).integers(0, 3, shape[0])
     X[:, 5] += dtype(mean)
     X[:, 8] = 9
@@ -260,8 +255,8 @@ def test_other_numbers_of_axes_are_refused():
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo"])
 @pytest.mark.parametrize("solver", ["covariance_eigh", "arpack"])
-def test_a_large_matrix_is_never_copied_whole(monkeypatch, form, solver):
-    cut_into(monkeypatch, 2**14)
+def test_a_large_matrix_is_never_copied_whole(tune, form, solver):
+    cut_into(tune, 2**14)
     matrix = sparse.random_array((40_000, 200), density=0.1, format=form, rng=0, dtype=np.float32)
     pca = sphering.PCA(2, svd_solver=solver)
     matrix = matrix.multiply(np.arange(1, 201, dtype=np.float32) ** -1).asformat(form)
@@ -284,13 +279,14 @@ def test_the_planner_knows_that_sparse_products_are_cheap():
 SECOND_RUN = """
 import sys, numpy as np, scipy.sparse
 from sphering.model import Settings, fit
+from sphering.runtime import tuning
 from sphering.sources.sparse import products
 
 X = scipy.sparse.random_array((3000, 100), density=0.05, format="csr", rng=0)
 settings = Settings(n_components=4, svd_solver="arpack")
 fit(settings, X)
 assert "numba" not in sys.modules
-products.COMPILED_ENTRIES = 0
+tuning.current = tuning.Tuning(compiled_entries=0)
 fit(settings, X)
 print(products.kernels_for(0).gather.stats.cache_misses.total())
 """
@@ -303,8 +299,8 @@ def test_kernels_are_compiled_once_and_only_for_large_work():
     assert int(misses[1]) == 0
 
 
-def test_scipy_serves_without_numba(blocked, monkeypatch):
-    monkeypatch.setattr(products, "COMPILED_ENTRIES", 0)
+def test_scipy_serves_without_numba(blocked, monkeypatch, tune):
+    tune(compiled_entries=0)
     monkeypatch.setattr(products, "_compiled", products._compiled.__wrapped__)
     monkeypatch.delitem(sys.modules, "sphering.sources.sparse.compiled", raising=False)
     monkeypatch.setitem(sys.modules, "numba", None)

@@ -3,13 +3,17 @@
 import io
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
 from sphering import __version__
 from sphering.cli import applying, exporting, fitting, inspecting
 from sphering.cli.failures import FAILED, explain
+from sphering.errors import RankWarning
 
 _PIPE_CLOSED = 141
 
@@ -23,7 +27,7 @@ _PIPE_CLOSED = 141
 )
 @click.version_option(__version__, message="sphering %(version)s")
 def app() -> None:
-    """PCA, whitening and the way back, for tables as people save them.
+    """PCA, whitening and the inverse transform, for tables as people save them.
 
     \b
     Examples:
@@ -40,7 +44,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # `app.main` would turn some failures into statuses of its own, without a word.
-        with app.make_context("sphering", list(arguments) or ["--help"]) as context:
+        with _notices(), app.make_context("sphering", list(arguments) or ["--help"]) as context:
             status = app.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as exit:
@@ -53,6 +57,22 @@ def run(arguments: Sequence[str]) -> int:
         print(f"sphering: {explain(error)}", file=sys.stderr)
         return FAILED
     return int(status or 0)
+
+
+@contextmanager
+def _notices() -> Iterator[None]:
+    """Show a RankWarning as one line on standard error, in the command line's words."""
+    show_other = warnings.showwarning
+
+    def show(message: Any, *place: Any, **options: Any) -> None:
+        if isinstance(message, RankWarning):
+            print(f"sphering: {explain(message)}", file=sys.stderr)
+        else:
+            show_other(message, *place, **options)
+
+    with warnings.catch_warnings(action="default", category=RankWarning):
+        warnings.showwarning = show
+        yield
 
 
 def _abandon_output() -> None:

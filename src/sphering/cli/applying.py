@@ -60,7 +60,7 @@ def transform(
     if missing == "impute" and model.imputer is None:
         raise CommandError(f"{model_path} cannot impute. Fit it again with --missing impute.")
     if missing == "drop":
-        model = replace(model, settings=model.settings._replace(missing="drop"), imputer=None)
+        model = replace(model, settings=replace(model.settings, missing="drop"), imputer=None)
     with read(data, origin.reading(reading, origin.features)) as table:
         by_position = bool(reading.columns) or not (origin.has_header and table.has_header)
         _check_columns(data, table, origin.features, by_position)
@@ -160,7 +160,7 @@ def _check_columns(data: str, table: DataTable, needed: list[str], by_position: 
 
 def _check_percent(data: str, table: DataTable, model: Model, origin: Origin) -> None:
     """Refuse a column that is 16% for one of the model and the table, and 16 for the other."""
-    fitted, units = set(origin.percent or ()), model.spectrum.units
+    fitted, stats = set(origin.percent or ()), model.spectrum.stats
     for j, (name, own) in enumerate(zip(table.features, origin.features, strict=True)):
         place = f"{shown(data, 'input')}: Column {quoted(name)}"
         if origin.percent is None and table.percent.get(name):
@@ -170,7 +170,7 @@ def _check_percent(data: str, table: DataTable, model: Model, origin: Origin) ->
             )
         if (name in table.percent) != (own in fitted):
             values = np.abs(next(table.batches()).values[:, j])
-            sizes = np.fmax.reduce(values), abs(units.centre[j]) + units.spread[j]
+            sizes = np.fmax.reduce(values), abs(stats.mean[j]) + stats.std[j]
             fraction, plain = sizes if name in table.percent else sizes[::-1]
             if plain > _SCALES_APART * fraction > 0:
                 raise CommandError(
@@ -188,9 +188,11 @@ def _tidied(rows: Array, model: Model) -> Array:
     """
     if rows.dtype != np.float64:
         return rows
-    units = model.spectrum.units
+    stats = model.spectrum.stats
     with np.errstate(all="ignore"):
-        slack = _ROUND_TRIP_ERROR * units.spread * units.live + 2 * np.spacing(np.abs(units.centre))
+        slack = _ROUND_TRIP_ERROR * stats.std * stats.nonconstant + 2 * np.spacing(
+            np.abs(stats.mean)
+        )
         # On a grid a hundred times the slack, few cells are near a point by chance.
         steps = 10 ** np.clip(np.floor(-np.log10(100 * slack)), 0, _EXACT_POWERS_OF_TEN)
         short = np.rint(rows * steps) / steps + 0.0

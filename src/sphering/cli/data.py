@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from sphering.cli.failures import CommandError
-from sphering.core.layout import Grain
-from sphering.core.precision import Array
-from sphering.core.progress import Work, one_pass
+from sphering.containers import open_data
+from sphering.containers.base import Container
+from sphering.containers.batches import Batches
+from sphering.core.precision import Array, InputPrecision
 from sphering.files.tables import Batch, DataTable, ReadOptions, TableError, open_table, write_table
-from sphering.sources import as_source
-from sphering.sources.base import Source
-from sphering.sources.batches import Batches
+from sphering.runtime.progress import Work, one_pass
 
 _STREAMED_WIDTH = 1000
 """Up to this width the covariance is the quickest solver anyway, and it needs no joined array."""
@@ -66,16 +65,15 @@ def shown(place: object, stream: str) -> str:
     return f"standard {stream}" if place == "-" else str(place)
 
 
-def rows_to_fit(table: DataTable, missing: str | None) -> Source:
+def rows_to_fit(table: DataTable, missing: str | None) -> Container:
     """The rows of `table` under its header's names: whole ones, or all if they will be imputed."""
     if missing is None:
         table.check_missing()
     if table.n_rows == table.n_incomplete and missing != "impute":
         raise CommandError("Every row has a missing cell. Set sparse columns aside with --labels.")
-    source = as_source(all_rows(table) if missing == "impute" else complete_rows(table))
+    rows = open_data(all_rows(table) if missing == "impute" else complete_rows(table))
     names = tuple(table.features) if table.has_header else None
-    source.layout = source.layout._replace(names=names, grain=Grain.of_columns(table.dtypes))
-    return source
+    return rows.described(names, InputPrecision.of_columns(table.dtypes))
 
 
 def all_rows(table: DataTable) -> Any:

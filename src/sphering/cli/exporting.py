@@ -9,14 +9,19 @@ from sphering.cli.failures import CommandError
 from sphering.cli.origin import load
 from sphering.cli.paths import check_outputs
 from sphering.cli.summary import Summary
-from sphering.export import to_onnx
+from sphering.export import default_type, to_onnx
 
 
 @options.command()
 @options.model_file
 @argument("output", metavar="OUT.onnx", type=Path, help="Where to write the graph.")
-@option("--inverse", is_flag=True, help="Write the way back, from scores to rows.")
-@option("--float64", "double", is_flag=True, help="Take and return float64, not float32.")
+@option("--inverse", is_flag=True, help="Write the inverse transform, from scores to rows.")
+@option(
+    "--float64",
+    "double",
+    is_flag=True,
+    help="Take and return float64, even if float32 holds the data.",
+)
 @options.as_json
 def export(model_path: Path, output: Path, inverse: bool, double: bool, as_json: bool) -> None:
     """Write a saved model as an ONNX graph. That runs without sphering.
@@ -30,7 +35,7 @@ def export(model_path: Path, output: Path, inverse: bool, double: bool, as_json:
         raise CommandError(f"Cannot tell the format of {output}. Give a name that ends in .onnx.")
     check_outputs([model_path], [output])
     model, origin = load(model_path)
-    dtype = "float64" if double else "float32"
+    dtype = "float64" if double else default_type(model).name
     try:
         to_onnx(model, output, inverse=inverse, dtype=dtype)
     except ModuleNotFoundError as error:

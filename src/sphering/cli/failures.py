@@ -4,25 +4,25 @@ import re
 
 import click
 
+from sphering.errors import DATA, Argument, ExplainedError
 from sphering.files.tables import TableError
 
 FAILED = 2
 """The exit status after an error."""
 
-# The library's messages name Python arguments. In order: phrases first, then single names.
-_WORDING = [
-    (r", or ddof=0; if the samples are in columns, pass sample_axis=1", " or --features-in-rows"),
-    (r" with ddof=1", ""),
-    (r"None for all, ", ""),
-    (r"Call fit with n_components set[^.]*", "Keep fewer components with -k"),
-    (r", with shrinkage too", ""),
-    (r"\b(kernel|block)_(?:size|shape)\b", r"--\1"),
-    (r"\bn_components=", "-k "),
-    (r"\bn_components\b", "-k"),
-    (r"\b(method|epsilon|missing)='?([\w.+-]*\w)'?", r"--\1 \2"),
-    (r"(?:^|(?<=\. ))X\b", "The data"),
-    (r"(?<!')\bX\b(?!')", "the data"),
-]
+# The library's parameters as options. A remedy that names any other is not offered.
+_OPTIONS = {
+    "n_components": "-k",
+    "method": "--method",
+    "epsilon": "--epsilon",
+    "missing": "--missing",
+    "input_precision": "--input-precision",
+    "block_shape": "--block",
+    "kernel_size": "--kernel",
+    "BlockWhitener": "--block",
+    "ConvWhitener": "--kernel",
+}
+_FLAGS = {"scale": "--scale", "shared": "--shared", "sample_axis": "--features-in-rows"}
 
 
 class CommandError(ValueError):
@@ -38,13 +38,21 @@ def explain(error: Exception) -> str:
     elif isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         message = f"{place}{error.strerror or error}."
+    elif isinstance(error, ExplainedError):
+        message = error.spelled(_spell)
     elif isinstance(error, ValueError | MemoryError):
         message = str(error) or "There is not enough memory."
-        for pattern, words in _WORDING:
-            message = re.sub(pattern, words, message)
     else:
         message = f"This is a fault in sphering; please report it. {type(error).__name__}: {error}"
     return printable(message)
+
+
+def _spell(argument: Argument) -> str | None:
+    if argument == DATA:
+        return "the data"
+    if (option := _OPTIONS.get(argument.name)) is None:
+        return _FLAGS.get(argument.name)
+    return option if argument.value is ... else f"{option} {argument.value}"
 
 
 def printable(text: str) -> str:

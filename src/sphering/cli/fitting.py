@@ -1,6 +1,7 @@
 """`pca` and `whiten`: fit a table, and write its scores and its model."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from click import option
@@ -27,6 +28,7 @@ from sphering.model import Settings, fit
 @options.components
 @option("--scale", is_flag=True, help="Standardise the columns first, as mixed units need.")
 @option("--whiten", is_flag=True, help="Give each score a variance of 1.")
+@options.input_precision
 @options.results
 @options.reading("drop", "impute")
 def pca(
@@ -34,6 +36,7 @@ def pca(
     components: int | float | str | None,
     scale: bool,
     whiten: bool,
+    input_precision: str | None,
     output: str | None,
     model: Path | None,
     report: Path | None,
@@ -52,7 +55,9 @@ def pca(
       sphering pca wine.xlsx --scale -k 0.9 -o scores.xlsx
       sphering pca genes.tsv.gz --features-in-rows -k 50 -o cells.parquet
     """
-    settings = Settings(n_components=components, scale=scale, whiten=whiten)
+    settings = Settings(
+        n_components=components, scale=scale, whiten=whiten, input_precision=input_precision
+    )
     _fit_table(settings, data, reading, missing, output, model, report, color_by).show(as_json)
 
 
@@ -66,6 +71,7 @@ def pca(
     metavar="X",
     help="Add this to each variance, so that weak directions gain less.",
 )
+@options.input_precision
 @options.results
 @options.reading("drop", "impute")
 @options.window
@@ -75,6 +81,7 @@ def whiten(
     method: str,
     components: int | float | str | None,
     epsilon: float,
+    input_precision: str | None,
     output: str | None,
     model: Path | None,
     report: Path | None,
@@ -96,7 +103,9 @@ def whiten(
       sphering whiten vectors.npy --method pca -k 128 -o small.npy
       sphering whiten photos --kernel 7 -o white --model filter.npz
     """
-    settings = Settings(method, components, epsilon=epsilon)
+    settings = Settings(
+        method=method, n_components=components, epsilon=epsilon, input_precision=input_precision
+    )
     if options.is_folder(data, [reading, missing, color_by], [block, shared, kernel, previews]):
         from sphering.cli import images, windows  # A table need not wait for Pillow.
 
@@ -117,7 +126,7 @@ def _fit_table(
     color_by: str | None,
 ) -> Summary:
     if missing == "impute":
-        settings = settings._replace(missing=missing)
+        settings = replace(settings, missing=missing)
     settings.check()
     if color_by is not None and report is None:
         raise CommandError("--color-by colours the points of a report. Add --report FILE.")

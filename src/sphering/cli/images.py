@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +13,19 @@ from sphering.cli.failures import CommandError
 from sphering.cli.paths import check_new_folders, check_outputs
 from sphering.cli.summary import Summary, counted
 from sphering.cli.windows import by, describe
-from sphering.core import memory
-from sphering.core.layout import Grain, Layout
+from sphering.containers.batches import Batches
+from sphering.core.layout import Layout
 from sphering.core.precision import Array
 from sphering.core.window import Window
 from sphering.diagnostics.images import viewable
-from sphering.files import folders, images, local_model_file
+from sphering.files import folders, images, model_file
 from sphering.files.atomic import new_folder, replacing
 from sphering.files.channels import Channels, with_channels
 from sphering.files.folders import Folder
 from sphering.files.image_header import ImageHeader
 from sphering.files.tables.errors import listed, quoted
-from sphering.model import Model, Settings, fit, local_fitting
-from sphering.model.local import LocalModel
-from sphering.sources.batches import Batches
-
-AnyModel = Model | LocalModel
+from sphering.model import Model, Settings, fit
+from sphering.runtime import memory
 
 # An image is mapped whole: centred, transformed, and written out, each in float64.
 _BYTES_PER_CELL = 40
@@ -67,7 +65,7 @@ def whiten(
     with ExitStack() as pending:
         if model_path is not None:
             notes = {_BANDS_NOTE: not channels.are_colours}
-            local_model_file.save(model, pending.enter_context(replacing(model_path)), notes)
+            model_file.save(model, pending.enter_context(replacing(model_path)), notes)
         if report is not None:
             from sphering import reporting  # Matplotlib takes a second to load.
 
@@ -133,7 +131,7 @@ def inverse(model_path: Path, scores: str, output: str) -> Summary:
     return summary
 
 
-def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
+def _fit(settings: Settings, window: Window | None, folder: Folder) -> Model:
     """Fit tiles and filters a batch at a time. A map of whole images needs them all at once."""
     first = folder.headers[0]
     if len(folder.headers) == 1 and not (window and window.shared):
@@ -159,7 +157,7 @@ def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
             yield stack
 
     if window is not None:
-        return local_fitting.fit(settings, window, Batches(stacks))
+        return fit(replace(settings, window=window), Batches(stacks))
     count, whole, done = len(folder.headers), None, 0
     for stack in stacks():
         if whole is None:
@@ -172,10 +170,14 @@ def _fit(settings: Settings, window: Window | None, folder: Folder) -> AnyModel:
 
 
 def _write_scores(
-    folder: Folder, model: AnyModel, output: str | None, previews: Path | None, pending: ExitStack
+    folder: Folder, model: Model, output: str | None, previews: Path | None, pending: ExitStack
 ) -> None:
     """Write into new folders, which get their names only once `pending` closes."""
-    if previews is not None and model.settings.form.startswith("pca") and isinstance(model, Model):
+    if (
+        previews is not None
+        and not model.settings.whitening.method.keeps_shape
+        and model.window is None
+    ):
         raise CommandError("Components are not images. Leave out --pictures, or use ZCA.")
     arrays, views = (
         each and pending.enter_context(new_folder(each)) for each in (output, previews)
@@ -196,7 +198,7 @@ def _write_scores(
     with counting("Writing", len(names)) as advance:
         for headers, stack in _batches(folder, model):
             fitted, size = model.layout.shape[:2], stack.shape[1:3]
-            if size != fitted and not (isinstance(model, LocalModel) and model.window.shared):
+            if size != fitted and not (model.window and model.window.shared):
                 raise CommandError(
                     f"{headers[0].path} is {by(size)}, and the model takes {by(fitted)}. "
                     + _ANY_SIZE.replace("pass", "fit a model with")
@@ -207,10 +209,10 @@ def _write_scores(
         folders.write_channels(folder, arrays)
 
 
-def _scores(model: AnyModel, headers: list[ImageHeader], stack: Array) -> Array:
+def _scores(model: Model, headers: list[ImageHeader], stack: Array) -> Array:
     """Return float32 scores if they are seen to restore 8-bit images, and else float64 ones."""
-    shape = model.sized(Layout(stack.shape[1:], stack.dtype, Grain.of(stack.dtype))).score_shape
-    truncates = isinstance(model, Model) and model.settings.n_components is not None
+    shape = model.sized(Layout.of(stack.shape[1:], stack.dtype)).score_shape
+    truncates = model.settings.n_components is not None
     if stack.dtype == np.uint8:
         scores = model.transform(stack)
         if truncates:
@@ -245,12 +247,12 @@ def _check_places(
         )
 
 
-def _load(path: Path) -> tuple[AnyModel, Channels]:
+def _load(path: Path) -> tuple[Model, Channels]:
     """Read a model and its channels, if it was fitted on images as files hold them."""
-    model, notes = local_model_file.load(path)
+    model, notes = model_file.load(path)
     shape, dtype = model.layout.shape, model.layout.dtype
     fits = len(shape) == 2 or (len(shape) == 3 and shape[2] > 1)
-    if fits and isinstance(model, LocalModel):
+    if fits and model.window:
         fits = model.window.channel(shape) == (2 if len(shape) == 3 else None)
     if not fits or dtype.kind not in "iuf" or dtype.itemsize > 8 or model.settings.sample_axis:
         raise CommandError(
@@ -262,11 +264,11 @@ def _load(path: Path) -> tuple[AnyModel, Channels]:
     return model, Channels.bands(count) if are_bands else Channels.colours(count)
 
 
-def _channel_count(model: AnyModel) -> int:
+def _channel_count(model: Model) -> int:
     return (*model.layout.shape, 1)[2]
 
 
-def _batches(folder: Folder, model: AnyModel) -> Iterator[tuple[list[ImageHeader], Array]]:
+def _batches(folder: Folder, model: Model) -> Iterator[tuple[list[ImageHeader], Array]]:
     return folder.batches(_channel_count(model), model.layout.dtype.name)
 
 
@@ -276,7 +278,7 @@ def _require_room(folder: Folder, channels: Channels) -> None:
     memory.require(size, f"Whitening {largest.path}", "Shrink it, or cut it up.")
 
 
-def _summary(folder: Folder, model: AnyModel, channels: Channels) -> Summary:
+def _summary(folder: Folder, model: Model, channels: Channels) -> Summary:
     summary, count = Summary(), len(folder.headers)
     kind = f"{channels.name} {model.layout.dtype}"
     words = f"{folder.path}: {counted(count, 'image')}, as {kind}"

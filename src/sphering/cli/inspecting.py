@@ -93,13 +93,13 @@ def _rank_in_own_units(table: DataTable, missing: str | None, summary: Summary) 
     if all(map(_COMPONENT.fullmatch, table.features)):
         return 0
     scaled = fit(Settings(scale=True), rows_to_fit(table, missing)).spectrum
-    live = np.flatnonzero(scaled.units.live)
-    stds = scaled.units.spread[live]
+    varying = np.flatnonzero(scaled.stats.nonconstant)
+    stds = scaled.stats.std[varying]
     is_faint = stds**2 <= _NULL_VARIANCE
     is_named = table.has_header and not all(map(_PLACE.fullmatch, table.features))
     if is_named or not is_faint.any() or is_faint.all() or not is_faint[is_faint.argmax() :].all():
         return _varying(scaled)
-    faint = [table.features[j] for j in live[is_faint]]
+    faint = [table.features[j] for j in varying[is_faint]]
     summary.facts["faint_columns"] = faint
     summary.notice(
         f"Not judged: {listed(faint)}, with a standard deviation of {stds[is_faint].max():.1g} "

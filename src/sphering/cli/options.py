@@ -10,6 +10,7 @@ import click
 from click import argument, option
 
 from sphering.cli.failures import CommandError
+from sphering.core.precision import INPUT_PRECISIONS
 from sphering.files.tables import ReadOptions
 from sphering.model.choosing import RULES
 
@@ -65,6 +66,12 @@ components = option(
     metavar="N|FRACTION|RULE",
     help="Keep this many components, this share of the variance, or as many as a rule picks "
     f"({', '.join(RULES)}). By default, all.",
+)
+input_precision = option(
+    "--input-precision",
+    type=click.Choice(list(INPUT_PRECISIONS)),
+    help="The coarsest type that the numbers were ever stored in, so that its rounding is not "
+    "taken for signal.",
 )
 
 

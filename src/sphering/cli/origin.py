@@ -71,6 +71,11 @@ class Origin:
 def load(path: Path) -> tuple[Model, Origin]:
     """Read a model file. The model takes samples in rows, as tables give them."""
     model, notes = model_file.load(path)
+    if model.window is not None:
+        raise CommandError(
+            f"{path} holds a BlockWhitener or a ConvWhitener. The commands apply those only to a "
+            "folder of images. For other data, open it with sphering.load."
+        )
     stored = notes.get("table")
     if stored is None:
         origin = Origin.of_model(model)
@@ -78,7 +83,7 @@ def load(path: Path) -> tuple[Model, Origin]:
         origin = Origin(**stored)
     else:
         raise CommandError(f"{path} is damaged: its notes do not describe its columns.")
-    return replace(model, settings=model.settings._replace(sample_axis=0)), origin
+    return replace(model, settings=replace(model.settings, sample_axis=0)), origin
 
 
 def _is_sound(stored: Any, width: int) -> bool:

@@ -34,11 +34,9 @@ def write_report(path: Path, title: str, table: DataTable, model: Model, color_b
     from sphering.reporting import report  # Matplotlib takes longer to load than most jobs do.
 
     if model.imputer is None and table.n_incomplete:
-        model = replace(model, settings=model.settings._replace(missing="drop"))
+        model = replace(model, settings=replace(model.settings, missing="drop"))
     if model.layout.names is None:
-        units = model.spectrum.units
-        named = units._replace(layout=units.layout._replace(names=tuple(table.features)))
-        model = replace(model, found=model.spectrum._replace(units=named))
+        model = replace(model, layout=model.layout._replace(names=tuple(table.features)))
     report(model, all_rows(table), path, color_by=color_by, row_names=_names(table), title=title)
 
 

@@ -75,25 +75,25 @@ class Summary:
     def add_model(self, model: Model) -> None:
         """Say what was fitted, how much of the variance it keeps, and what the rest amounts to."""
         spectrum, settings = model.spectrum, model.settings
-        units, kept = spectrum.units, len(spectrum.variances)
+        stats, kept = spectrum.stats, len(spectrum.variances)
         self.add_spectrum(spectrum)
         traits = ["standardised"] * settings.scale + ["whitened"] * settings.whiten
         traits += [f"epsilon {settings.epsilon:g}"] * bool(settings.epsilon)
         title = f"{settings.method} whitening" if settings.method else "PCA"
         self.add(
             "Model",
-            ", ".join([f"{title} of {counted(units.rows, 'row')}", *traits]),
+            ", ".join([f"{title} of {counted(stats.rows, 'row')}", *traits]),
             method=settings.method,
-            scale=units.standardised,
-            whiten=bool(settings.exponent),
+            scale=stats.standardised,
+            whiten=bool(settings.whitening.power),
         )
         share = (spectrum.total - spectrum.residual) / (spectrum.total or 1)
         rank = f" of rank {spectrum.rank:,}" if spectrum.rank < kept else ""
         words = f"{counted(kept, 'component')}{rank}, with {share:.2%} of the variance"
         self.add("Kept", words, variance_kept=share)
         # The dropped variance, times the divisor, is the sum of the squared errors of all cells.
-        error = math.sqrt(spectrum.residual * (units.divisor / units.weight) / model.layout.width)
-        scale = "standard deviations" if units.standardised else "in the data's units"
+        error = math.sqrt(spectrum.residual * (stats.divisor / stats.weight) / model.layout.width)
+        scale = "standard deviations" if stats.standardised else "in the data's units"
         loss = f"{error:.3g} per cell (RMS reconstruction error, {scale})"
         self.add("Loss", loss if error else "none", rms_error=error)
 
@@ -108,7 +108,7 @@ class Summary:
     def add_spectrum(self, spectrum: Spectrum) -> None:
         """Give programs the variance of each component."""
         self.facts |= {
-            "n_samples": spectrum.units.rows,
+            "n_samples": spectrum.stats.rows,
             "rank": spectrum.rank,
             "n_components": len(spectrum.variances),
             "explained_variance": spectrum.variances.tolist(),

@@ -6,9 +6,8 @@ from pathlib import Path
 from sphering.cli.failures import CommandError
 from sphering.cli.summary import Summary
 from sphering.core.window import Window
-from sphering.files import local_model_file, model_file
+from sphering.files import model_file
 from sphering.model import Model, Settings
-from sphering.model.local import LocalModel
 
 
 def window_of(
@@ -39,9 +38,8 @@ def window_of(
 
 def describe_file(summary: Summary, path: Path) -> bool:
     """Describe a file that holds tiles or a filter, and tell whether it does."""
-    if not model_file.read(path, lambda header, _: "window" in header)[0]:
+    if (model := model_file.load(path).model).window is None:
         return False
-    model, _ = local_model_file.load(path)
     shape, dtype = model.layout.shape, model.layout.dtype.name
     summary.add("File", str(path))
     summary.add("Fitted", f"{dtype} samples of {by(shape)}", sample_shape=shape, dtype=dtype)
@@ -49,9 +47,9 @@ def describe_file(summary: Summary, path: Path) -> bool:
     return True
 
 
-def describe(summary: Summary, model: Model | LocalModel) -> None:
+def describe(summary: Summary, model: Model) -> None:
     """Say what was fitted."""
-    if isinstance(model, Model):
+    if model.window is None:
         summary.add_model(model)
         return
     window, method = model.window, model.settings.method

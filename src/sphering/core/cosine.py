@@ -1,6 +1,6 @@
-"""Even filters on mirrored pictures, which the cosine transform turns into one matrix a frequency.
+"""Even filters on mirrored images, which the cosine transform turns into one matrix a frequency.
 
-Mirror a picture about its edges (… x₁ x₀ | x₀ x₁ …), and filter it with a kernel K that is even
+Mirror an image about its edges (… x₁ x₀ | x₀ x₁ …), and filter it with a kernel K that is even
 along each axis. In the type II DCT, that multiplies the channels at each frequency by the response
 H(ω) = Σ K[:, :, δ] Πₐ cos(ωₐ δₐ), where ωₐ = π fₐ / Nₐ on an axis of Nₐ pixels, and the offset δ
 is counted from the kernel's middle.
@@ -11,10 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core import threads
 from sphering.core.precision import Array
-
-_THREADED_CELLS = 2**19
+from sphering.runtime import threads, tuning
 
 
 def transform(planes: Array, overwrite: bool = False) -> Array:
@@ -32,8 +30,8 @@ def restore(coefficients: Array) -> Array:
 
 
 def _options(planes: Array) -> dict[str, Any]:
-    # Threads mostly share the pictures. A lone large one leaves them free for its lines.
-    workers = threads.allowed() if planes.size > _THREADED_CELLS else 1
+    # Threads mostly share the images. A lone large one leaves them free for its lines.
+    workers = threads.allowed() if planes.size > 8 * tuning.current.cache_cells else 1
     return {"axes": range(2, planes.ndim), "norm": "ortho", "workers": workers}
 
 

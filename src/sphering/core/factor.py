@@ -2,41 +2,38 @@
 
 import numpy as np
 
-from sphering.core import memory
-from sphering.core.linalg import jacobi_svd
-from sphering.core.precision import Array, blur
-from sphering.core.spectrum import Spectrum, assemble, mark_null
-from sphering.core.units import Units
-
-# A plain SVD errs in proportion to the largest column. Past this ratio of spreads, that would show
-# in the small columns on the way back, and could make a null axis pass for a real one.
-SIMILAR_UNITS = 1e4
+from sphering.core import graded
+from sphering.core.error_model import SIMILAR_UNITS, classify, squared_singular_value_error
+from sphering.core.linalg import upper_triangle
+from sphering.core.precision import Array
+from sphering.core.rank import find_null
+from sphering.core.spectrum import Spectrum, assemble, null_spectrum
+from sphering.core.stats import ColumnStats
+from sphering.runtime import memory
 
 # LAPACK's copy, its work space, and both sets of singular vectors twice.
 _SVD_MATRICES = 8
 
 
-def from_factor(
-    factor: Array, units: Units, tolerance: float, count: int, rank: int | None = None
-) -> Spectrum:
-    """Decompose the square `factor`, which has a column for each live column of the data.
-
-    The rank, unless it is known, is the number of singular values of F / ν above 1. Null axes are
-    marked only afterwards: noise in a large column can exceed real variance in a small one.
-    """
-    memory.require_repair(_SVD_MATRICES, len(factor))
-    noise = units.noise[units.live]
-    if rank is None:
-        rank = int((np.linalg.svd(factor / noise, compute_uv=False) > 1).sum())
-    spreads, axes = decomposed(factor, units, tolerance, rank)
-    return assemble(mark_null(spreads**2, axes, noise, rank), axes, units, count=count)
+def from_factor(factor: Array, stats: ColumnStats, count: int, tolerance: float) -> Spectrum:
+    """Return at least `count` axes. `factor` has a column for each nonconstant one of the data."""
+    height, width = factor.shape
+    if not width:
+        return null_spectrum(stats, count)
+    memory.require_refinement(_SVD_MATRICES, width)
+    if height != width:
+        factor = upper_triangle(np.vstack([factor, np.zeros((max(0, width - height), width))]))
+    varying = stats.varying()
+    std, axes = accurate_svd(factor, varying, tolerance)
+    null = find_null(std**2, axes, varying, lambda columns: factor[:, columns])
+    return assemble(std**2, axes, stats, null=null, count=count)
 
 
-def decomposed(factor: Array, units: Units, tolerance: float, rank: int) -> tuple[Array, Array]:
-    """Return s and Vᵀ of a factor, by a plain SVD if that gets its `rank` real directions right."""
-    sizes = np.sqrt(units.column_variances[units.live])
-    if sizes.max() <= SIMILAR_UNITS * sizes.min():
-        _, spreads, axes = np.linalg.svd(factor, full_matrices=False)
-        if blur(0, 0, spreads[0]) <= tolerance * spreads[max(rank - 1, 0)]:
-            return spreads, axes
-    return jacobi_svd(factor)[1:]
+def accurate_svd(factor: Array, stats: ColumnStats, tolerance: float) -> tuple[Array, Array]:
+    """Return s and Vᵀ, by a plain SVD if that leaves each s² right or surely null."""
+    if stats.unit_ratio <= SIMILAR_UNITS:
+        _, std, axes = np.linalg.svd(factor, full_matrices=False)
+        errors = squared_singular_value_error(std)
+        if not classify(std**2, errors, stats.noise_bounds, tolerance).inexact.any():
+            return std, axes
+    return graded.jacobi_svd(factor)

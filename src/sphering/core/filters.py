@@ -19,7 +19,7 @@ from sphering.core.precision import Array
 _LEAST_SHARE = 0.5
 
 # The response is tried at about this many frequencies in all, and at most this many on an axis.
-# On a picture's two axes, what can hide between them is then about 1e-4 of the middle tap.
+# On an image's two axes, what can hide between them is then about 1e-4 of the middle tap.
 _FREQUENCIES = 2**14
 _FREQUENCIES_PER_AXIS = 128
 

@@ -12,24 +12,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sphering.core import threads
 from sphering.core.operations import combine
 from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
+from sphering.runtime import threads, tuning
 
 # Axes are orthonormal to 1e-11, so this much shrinking keeps I − F_m F_mᵀ positive definite.
 _LEAST_SHRINKING = 1e-10
-
-_GATHERED_CELLS = 2**18
 
 # Up to this rank, LAPACK's call for each row takes longer than the arithmetic in it.
 _SMALL_RANK = 10
 
 
 class Imputer(NamedTuple):
-    """F, of shape (r, d), for rows y = (x − centre) / scale."""
+    """F, of shape (r, d), for rows y = (x − mean) / scale."""
 
-    centre: Array
+    mean: Array
     scale: Array
     factors: Array
 
@@ -39,49 +37,49 @@ class Imputer(NamedTuple):
         with np.errstate(divide="ignore", invalid="ignore"):
             shrinking = np.fmin(noise / spectrum.variances, 1)
         gains = np.sqrt(1 - np.maximum(shrinking, _LEAST_SHRINKING))
-        return cls(spectrum.units.centre, spectrum.units.scale, spectrum.axes * gains[:, None])
+        return cls(spectrum.stats.mean, spectrum.stats.scale, spectrum.axes * gains[:, None])
 
     def filled(self, block: Array) -> Array:
         """Return `block` if it has no NaN, and otherwise a float64 copy with those cells filled."""
-        gaps = np.isnan(block)
-        if not gaps.any():
+        missing = np.isnan(block)
+        if not missing.any():
             return block
-        return np.where(gaps, self.expected(self.latent(block, gaps)), block)
+        return np.where(missing, self.expected(self.latent(block, missing)), block)
 
     def expected(self, latent: Array, columns: slice = slice(None)) -> Array:
         """Return these columns of t F, in the original units."""
         cells = latent @ (self.factors[:, columns] * self.scale[columns])
-        cells += self.centre[columns]
+        cells += self.mean[columns]
         return cells
 
-    def latent(self, block: Array, gaps: Array) -> Array:
-        """Return t for each row, of shape (n, r); `gaps` says which cells are missing."""
-        rank, width = self.factors.shape
-        rows = np.where(gaps, self.centre, block)
-        latent = combine(np.subtract, rows, self.centre, rows) @ (self.factors / self.scale).T
-        if rank <= _SMALL_RANK and rank**2 * width <= _GATHERED_CELLS:
-            np.copyto(rows, gaps)
+    def latent(self, block: Array, missing: Array) -> Array:
+        """Return t for each row, of shape (n, r); `missing` says which cells are missing."""
+        (rank, width), most_cells = self.factors.shape, 4 * tuning.current.cache_cells
+        rows = np.where(missing, self.mean, block)
+        latent = combine(np.subtract, rows, self.mean, rows) @ (self.factors / self.scale).T
+        if rank <= _SMALL_RANK and rank**2 * width <= most_cells:
+            np.copyto(rows, missing)
             return _eliminated(self.factors, rows, latent)
-        counts, columns = np.count_nonzero(gaps, axis=1), np.ascontiguousarray(self.factors.T)
-        # Rows with equally many gaps make one stack of systems.
+        counts, columns = np.count_nonzero(missing, axis=1), np.ascontiguousarray(self.factors.T)
+        # Rows with equally many missing cells make one stack of systems.
         for count in np.unique(counts[counts > 0]):
             alike = np.flatnonzero(counts == count)
-            for part in threads.spans(len(alike), max(1, _GATHERED_CELLS // (count * rank))):
+            for part in threads.spans(len(alike), max(1, most_cells // (count * rank))):
                 chosen = alike[part]
-                places = np.flatnonzero(gaps[chosen]).reshape(-1, count) % width
+                places = np.flatnonzero(missing[chosen]).reshape(-1, count) % width
                 latent[chosen] = _solved(columns[places], latent[chosen, :, None])[..., 0]
         return latent
 
 
-def _eliminated(factors: Array, gaps: Array, start: Array) -> Array:
+def _eliminated(factors: Array, missing: Array, start: Array) -> Array:
     """Solve every row's system together, each step of Gauss's elimination an array operation.
 
-    `gaps` has 1 for a missing cell and 0 for others. The systems are positive definite, so they
+    `missing` has 1 for a missing cell and 0 for others. The systems are positive definite, so they
     need no pivots.
     """
     rank, width = factors.shape
     pairs = (factors[:, None] * factors).reshape(rank * rank, width)
-    systems = (-pairs @ gaps.T).reshape(rank, rank, len(gaps))
+    systems = (-pairs @ missing.T).reshape(rank, rank, len(missing))
     systems[range(rank), range(rank)] += 1
     found = start.T.copy()
     for i in range(rank):
@@ -95,10 +93,10 @@ def _eliminated(factors: Array, gaps: Array, start: Array) -> Array:
     return found.T
 
 
-def _solved(missing: Array, start: Array) -> Array:
+def _solved(loadings: Array, start: Array) -> Array:
     """Return (I − MᵀM)⁻¹ b for a stack of M and b, by the smaller of the two systems that do."""
-    count, rank = missing.shape[1:]
+    count, rank = loadings.shape[1:]
     if rank <= count:
-        return np.linalg.solve(np.eye(rank) - missing.mT @ missing, start)
-    cells = np.linalg.solve(np.eye(count) - missing @ missing.mT, missing @ start)
-    return start + missing.mT @ cells
+        return np.linalg.solve(np.eye(rank) - loadings.mT @ loadings, start)
+    cells = np.linalg.solve(np.eye(count) - loadings @ loadings.mT, loadings @ start)
+    return start + loadings.mT @ cells

@@ -1,58 +1,27 @@
 """What one sample looks like: its shape, its columns' names and how finely they are stored."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from sphering.core.precision import DOUBLE, SINGLE_TOLERANCE, TOLERANCE, Array, DType
+from sphering.core.precision import DType, InputPrecision
 
 _NAMES_SHOWN = 5
 
 
-class Grain(NamedTuple):
-    """How coarsely the input was stored. `eps` and `tiny` are numbers, or one for each column."""
-
-    eps: float | Array
-    tiny: float | Array
-    tolerance: float
-
-    @staticmethod
-    @cache
-    def of(dtype: DType) -> "Grain":
-        """Describe a NumPy type. Integers are exact, and so as fine as the float64 they become."""
-        coarse = dtype.kind == "f" and dtype.itemsize < DOUBLE.itemsize
-        limits = np.finfo(dtype if coarse else DOUBLE)
-        tolerance = SINGLE_TOLERANCE if coarse else TOLERANCE
-        return Grain(float(limits.eps), float(limits.smallest_subnormal), tolerance)
-
-    @staticmethod
-    def of_columns(dtypes: Sequence[DType]) -> "Grain":
-        """Describe columns that each have a type of their own."""
-        grains = {Grain.of(dtype) for dtype in set(dtypes)}
-        if len(grains) == 1:
-            return grains.pop()
-        eps, tiny, tolerances = np.array([Grain.of(dtype) for dtype in dtypes]).T
-        return Grain(eps, tiny, float(tolerances.min()))
-
-    def coarser(self, other: Self) -> "Grain":
-        """Describe columns that hold values of both grains."""
-        return Grain(
-            np.maximum(self.eps, other.eps),
-            np.maximum(self.tiny, other.tiny),
-            max(self.tolerance, other.tolerance),
-        )
-
-
 class Layout(NamedTuple):
-    """The shape of one sample, the type and grain of its values, and the columns' names."""
+    """The shape of one sample, the type and precision of its values, and the columns' names."""
 
     shape: tuple[int, ...]
     dtype: DType
-    grain: Grain
+    precision: InputPrecision
     names: tuple[str, ...] | None = None
+
+    @staticmethod
+    def of(shape: tuple[int, ...], dtype: DType) -> "Layout":
+        """Describe unnamed samples whose values all have one type."""
+        return Layout(shape, dtype, InputPrecision.of(dtype))
 
     @property
     def width(self) -> int:
@@ -67,10 +36,17 @@ class Layout(NamedTuple):
             return f"position {tuple(map(int, np.unravel_index(column, self.shape)))}"
         return f"column {column}"
 
+    def no_rows(self) -> ValueError:
+        """Describe data of this layout that is empty."""
+        return ValueError(
+            f"X has 0 sample(s) (shape={(0, *self.shape)}) while a minimum of 1 is required. "
+            "Check the step that selects its rows."
+        )
+
     def check(self, given: Self, owner: str) -> None:
         """Refuse `given` unless it has these columns. Unnamed columns match by position."""
         if self.names and given.names and self.names != given.names:
-            raise ValueError(_name_trouble(self.names, given.names))
+            raise ValueError(_name_mismatch(self.names, given.names))
         if given.shape == self.shape:
             return
         if given.width != self.width:
@@ -84,20 +60,21 @@ class Layout(NamedTuple):
                 "Put the axes in the same order as before."
             )
 
-    def merged(self, other: Self, owner: str) -> "Layout":
-        """Describe the rows of both layouts together, if they have the same columns."""
-        self.check(other, owner)
-        if other.grain is self.grain and other.dtype == self.dtype:
-            return self if self.names else self._replace(names=other.names)
-        return Layout(
-            self.shape,
-            np.result_type(self.dtype, other.dtype),
-            self.grain.coarser(other.grain),
-            self.names or other.names,
-        )
+    def equals(self, other: Self) -> bool:
+        """Tell whether both describe the same samples in every way."""
+        is_alike = (self.shape, self.dtype, self.names) == (other.shape, other.dtype, other.names)
+        return is_alike and self.precision.equals(other.precision)
+
+    def merged(self, other: Self, share: float) -> "Layout":
+        """Describe the same columns in rows of which this `share` has the `other` layout."""
+        if self.equals(other):
+            return self
+        dtype = np.result_type(self.dtype, other.dtype)
+        precision = self.precision.mixed(other.precision, share)
+        return Layout(self.shape, dtype, precision, self.names or other.names)
 
 
-def _name_trouble(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
+def _name_mismatch(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
     """Say how two lists of names differ, in the words that scikit-learn's users match on."""
     lines = ["The feature names should match those that were passed during fit."]
     for heading, names in (

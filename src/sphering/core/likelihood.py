@@ -1,6 +1,6 @@
 """Probabilistic PCA (Tipping and Bishop, 1999): the Gaussian that a spectrum stands for.
 
-Its covariance is C = Uᵀ (Λ − σ²) U + σ² I, where σ² is the dropped variance spread over the
+Its covariance is C = Uᵀ (Λ − σ²) U + σ² I, where σ² is the dropped variance shared among the
 dropped directions. Where C is singular, null directions take the variances that whitening gives
 them, so that every row has a finite score.
 """
@@ -15,16 +15,18 @@ from sphering.core.spectrum import Spectrum
 
 def covariance(spectrum: Spectrum) -> Array:
     """Return C, of shape (d, d), in the original units."""
-    scale = spectrum.units.scale
+    scale = spectrum.stats.scale
     matrix = _matrix(spectrum.axes, spectrum.variances, spectrum.noise_variance)
     return matrix * scale * scale[:, None]
 
 
 def precision(spectrum: Spectrum) -> Array:
     """Return the inverse of C, of shape (d, d)."""
-    scale, rest = spectrum.units.scale, _rest(spectrum)
+    scale, rest = spectrum.stats.scale, _rest(spectrum)
     return (
-        _matrix(spectrum.axes, 1 / spectrum.stand_ins, rest and 1 / rest) / scale / scale[:, None]
+        _matrix(spectrum.axes, 1 / spectrum.effective_variances, rest and 1 / rest)
+        / scale
+        / scale[:, None]
     )
 
 
@@ -34,13 +36,17 @@ class LogDensity(Operation):
     portable = True
 
     def __init__(self, spectrum: Spectrum) -> None:
-        units, (count, width), rest = spectrum.units, spectrum.axes.shape, _rest(spectrum)
-        whitening = LowRankMap(
-            *(units.centre, units.remainder, units.spread, 1.0, count < width),
-            *(units.scale, spectrum.axes, spectrum.stand_ins**-0.5, rest and rest**-0.5),
+        stats, (count, width), rest = spectrum.stats, spectrum.axes.shape, _rest(spectrum)
+        whitening = LowRankMap.of(
+            stats,
+            keeps_shape=count < width,
+            scale=stats.scale,
+            axes=spectrum.axes,
+            gains=spectrum.effective_variances**-0.5,
+            rest=rest and rest**-0.5,
         )
         super().__init__(whitening, (), DOUBLE, DOUBLE)
-        log_determinant = np.log(spectrum.stand_ins).sum() + 2 * np.log(units.scale).sum()
+        log_determinant = np.log(spectrum.effective_variances).sum() + 2 * np.log(stats.scale).sum()
         log_determinant += (width - count) * np.log(rest or 1)
         self.peak = -float(width * np.log(2 * np.pi) + log_determinant) / 2
 
@@ -50,7 +56,7 @@ class LogDensity(Operation):
 
 
 def _rest(spectrum: Spectrum) -> float:
-    """Return σ² or its stand-in; 0 if no direction lies outside the axes."""
+    """Return σ² or what stands in for it; 0 if no direction lies outside the axes."""
     count, width = spectrum.axes.shape
     if count == width:
         return 0.0

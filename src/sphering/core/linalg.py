@@ -1,52 +1,38 @@
 """Decompositions of small float64 matrices. Values descend, and vectors are rows."""
 
-import sys
-from collections.abc import Callable
 from contextlib import nullcontext
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from sphering.core import memory, threads
-from sphering.core.precision import ROUNDOFF, Array, blur
-
-# SciPy's routines for part of a spectrum, and for triangles, beat NumPy's general ones from this
-# size on. Under the second size they save only milliseconds, which do not pay for the import.
-_SCIPY_SIZE, LARGE_SIZE = 64, 400
-
-# The share of a spectrum up to which it is quicker to find only that.
-_PARTIAL_SHARE = 0.1
-
-# SciPy brings its own BLAS, whose threads fight NumPy's for the cores for a tenth of a second after
-# either was used. Under this size, that is more than they save.
-_THREADED_SIZE = 1200
-
-# Directions this much more accurate than promised can anchor a repair: their error enters the
-# repaired variances cubed, and must stay under float64's rounding noise.
-_ANCHOR_MARGIN = 16
-
-# If most directions are in doubt: their axes, their products, and a decomposition of those.
-_REPAIR_MATRICES = 9
+from sphering.core.precision import Array
+from sphering.runtime import threads, tuning
+from sphering.runtime.blas import scipy_linalg
 
 
-def _suits_scipy(size: int) -> bool:
-    return size >= (_SCIPY_SIZE if "scipy.linalg" in sys.modules else LARGE_SIZE)
+@dataclass(frozen=True, eq=False)
+class RFactor:
+    """The R of a QR factorisation of some rows. `+` gives that of the rows of both."""
+
+    matrix: Array
+
+    def __add__(self, other: "RFactor") -> "RFactor":
+        return RFactor(upper_triangle(np.concatenate([self.matrix, other.matrix], axis=-2)))
 
 
 def is_partial(size: int, count: int | None) -> bool:
-    """Tell whether `eigen` would stop at `count` eigenvalues of a matrix of this size."""
-    return count is not None and _suits_scipy(size) and count <= _PARTIAL_SHARE * size
+    """Tell whether `eigh` would stop at `count` eigenvalues of a matrix of this size."""
+    limits = tuning.current
+    return count is not None and size >= limits.scipy_size and count <= limits.partial_share * size
 
 
-def eigen(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
+def eigh(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
     """Return a symmetric matrix's eigenvalues and vectors: all, or at least the top `count`."""
     size = len(matrix)
     if count is not None and is_partial(size, count):
-        from scipy.linalg import eigh
-
-        top = (size - max(count, 1), size - 1)
-        with threads.reserved(1) if size < _THREADED_SIZE else nullcontext():
-            values, vectors = eigh(matrix.T, subset_by_index=top, check_finite=False)
+        decompose, top = scipy_linalg().eigh, (size - max(count, 1), size - 1)
+        with threads.reserved(1) if size < tuning.current.threaded_scipy_size else nullcontext():
+            values, vectors = decompose(matrix.T, subset_by_index=top, check_finite=False)
         if len(values) >= count:  # Bisection can lose count among values that tie.
             return values[::-1], vectors.T[::-1]
     values, vectors = np.linalg.eigh(matrix)
@@ -58,7 +44,12 @@ def upper_triangle(matrix: Array) -> Array:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
-def sure_cholesky(matrix: Array, floor: float) -> Array | None:
+def pivot_order(rows: Array) -> Array:
+    """Order the rows so that each is the furthest from the span of those before it."""
+    return scipy_linalg().qr(rows.T, mode="r", pivoting=True, check_finite=False)[1]
+
+
+def cholesky_above(matrix: Array, floor: float) -> Array | None:
     """Return L with L Lᵀ = `matrix`, if each eigenvalue of its correlation is over `floor`.
 
     That is so just if the factor still exists with that share taken off the diagonal, which takes
@@ -76,93 +67,37 @@ def sure_cholesky(matrix: Array, floor: float) -> Array | None:
 
 def invert_lower(lower: Array) -> Array:
     """Return the inverse of a lower triangle, or of each in a stack."""
-    if lower.ndim > 2 or not _suits_scipy(len(lower)):
+    if lower.ndim > 2 or len(lower) < tuning.current.scipy_size:
         # LU of an upper triangle swaps no rows, so this is plain back substitution.
         return np.linalg.inv(lower.mT).mT
-    from scipy.linalg.lapack import dtrtri
-
+    invert = scipy_linalg().lapack.dtrtri
     with threads.reserved(1):
-        return np.asarray(dtrtri(lower.T)[0].T)
+        return np.asarray(invert(lower.T)[0].T)
 
 
-def jacobi_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """Return Uᵀ, s and Vᵀ of a matrix that is not wide, each s accurate relative to itself.
-
-    That holds however its rows and columns are scaled; a plain SVD is accurate only relative to
-    the largest s. It takes about ten times as long.
-    """
-    from scipy.linalg.lapack import dgejsv
-
-    # The job codes are F (pivot rows too), U, V, N (keep tiny values), N (do not transpose), N.
-    jobs = {"joba": 2, "jobu": 0, "jobv": 0, "jobr": 0, "jobt": 0, "jobp": 0}
-    with threads.reserved(1):  # It gains nothing from threads, so they need not fight NumPy's.
-        values, left, right, work, _, info = dgejsv(matrix, **jobs)
-    if info:
-        raise np.linalg.LinAlgError(f"The Jacobi SVD did not converge (LAPACK's code {info}).")
-    return left.T, values * (work[0] / work[1]), right.T
-
-
-def graded_svd(matrix: Array, tolerance: float) -> tuple[Array, Array]:
-    """Return s and Vᵀ, by a plain SVD if that gets each s² right to `tolerance`."""
-    _, values, axes = np.linalg.svd(matrix, full_matrices=False)
-    if blur(0, 0, values[0]) > tolerance * values[-1]:
-        _, values, axes = jacobi_svd(matrix)
-    return values, axes
-
-
-def root(products: Array, floor: Array | float = 0.0) -> Array:
+def psd_factor(products: Array, floor: Array | float = 0.0) -> Array:
     """Return F with FᵀF = `products`, as accurate in its small columns as in its large ones."""
-    sizes = np.sqrt(np.maximum(products.diagonal(), floor))
-    sizes[sizes == 0] = sizes.max() or 1
-    values, axes = eigen(products / sizes / sizes[:, None])
-    return np.sqrt(np.maximum(values, 0))[:, None] * axes * sizes
+    norms = np.sqrt(np.maximum(products.diagonal(), floor))
+    norms[norms == 0] = norms.max() or 1
+    values, axes = eigh(products / norms / norms[:, None])
+    return np.sqrt(np.maximum(values, 0))[:, None] * axes * norms
 
 
-class Repair(NamedTuple):
-    """S = FᵀF with F = [spreads · anchors + coupling · doubtful; rest · doubtful].
+def householder(first: Array, second: Array) -> Array:
+    """Return w such that the reflection I − wᵀw swaps the spans of two sets of orthonormal rows.
 
-    `anchors` are the axes that a first estimate got right, and `doubtful` the others. `coupling`
-    is the part of each doubtful direction that the anchors explain, and `rest` what is left.
+    It leaves alone all that is orthogonal to both, so it does not depend on the choice of rows.
     """
-
-    spreads: Array
-    anchors: Array
-    doubtful: Array
-    coupling: Array
-    rest: Array
-
-    def factor(self) -> Array:
-        """Return F."""
-        sure = self.spreads[:, None] * self.anchors + self.coupling @ self.doubtful
-        return np.vstack([sure, self.rest @ self.doubtful])
-
-    def eigen(self) -> tuple[Array, Array]:
-        """Return S's eigenvalues, and vectors v with vᵢᵀ S vⱼ = 0, without decomposing all of F."""
-        _, spreads, turn = np.linalg.svd(self.rest)
-        freed = self.doubtful - (self.coupling.T / self.spreads) @ self.anchors
-        values = np.concatenate([self.spreads, spreads]) ** 2
-        order = np.argsort(-values, kind="stable")
-        return values[order], np.vstack([self.anchors, turn @ freed])[order]
+    left, cosines, right = np.linalg.svd(first @ second.T)
+    return (left.T @ first + right @ second) / np.sqrt(1 + cosines)[:, None]
 
 
-def repair(
-    values: Array, axes: Array, error: float, tolerance: float, reread: Callable[[Array], Array]
-) -> Repair:
-    """Measure again the directions that a first estimate of S left in doubt.
-
-    `values` and `axes` decompose that estimate, which is off by up to `error`. `reread(V)` goes
-    back to the data Y for the m doubtful axes, and returns the (m, d + m) matrix [ZᵀY, ZᵀZ] with
-    Z = Y Vᵀ. Z is small, so its products are accurate however large Y is, as in Cholesky-QR2.
-    """
-    width = axes.shape[1]
-    sure = values * tolerance > _ANCHOR_MARGIN * error
-    spreads, anchors, doubtful = np.sqrt(values[sure]), axes[sure], axes[~sure]
-    memory.require_repair(-(-_REPAIR_MATRICES * len(doubtful) // width), width)
-    products = reread(doubtful)
-    coupling = anchors @ products[:, :width].T / spreads[:, None]
-    own = products[:, width:]
-    rest = root(own - coupling.T @ coupling, np.maximum(own.diagonal(), ROUNDOFF * error))
-    return Repair(spreads, anchors, doubtful, coupling, rest)
+def reflect_both_sides(matrix: Array, reflector: Array) -> Array:
+    """Return H S H for a symmetric S and H = I − wᵀw, by one update of low rank."""
+    images = reflector @ matrix
+    images -= (images @ reflector.T / 2) @ reflector
+    update = np.vstack([reflector, images]).T @ np.vstack([images, reflector])
+    return np.subtract(matrix, update, out=update)
 
 
 def orthonormalise(rows: Array, start: int) -> None:
@@ -170,19 +105,16 @@ def orthonormalise(rows: Array, start: int) -> None:
     head, tail = rows[:start], rows[start:]
     overlap = tail @ head.T
     correction = invert_lower(np.linalg.cholesky(tail @ tail.T - overlap @ overlap.T))
-    rotate(np.hstack([-correction @ overlap, correction]), rows)
-
-
-def rotate(matrix: Array, rows: Array) -> None:
-    """Replace the last `len(matrix)` of `rows` by `matrix @ rows`, a few megabytes at a time."""
-    step = max(256, 2**20 // max(1, len(rows)))
-    for start in range(0, rows.shape[1], step):
-        rows[-len(matrix) :, start : start + step] = matrix @ rows[:, start : start + step]
+    mixing = np.hstack([-correction @ overlap, correction])
+    step = max(256, tuning.current.slab_bytes // (8 * len(rows)))
+    for band in threads.spans(rows.shape[1], step):
+        tail[:, band] = mixing @ rows[:, band]
 
 
 def subtract_outer(matrix: Array, left: Array, right: Array) -> None:
     """Take left rightᵀ from `matrix` in place, in bands that stay in the cache."""
-    for band in threads.spans(len(left), max(1, 2**15 // max(1, len(right)))):
+    step = max(1, tuning.current.cache_cells // 2 // max(1, len(right)))
+    for band in threads.spans(len(left), step):
         matrix[band] -= left[band, None] * right
 
 
@@ -194,7 +126,7 @@ def extend_basis(block: Array, basis: Array, random: np.random.Generator) -> Arr
     was_orthonormal = False
     while True:
         block = block - (block @ basis.T) @ basis
-        values, axes = eigen(block @ block.T)
+        values, axes = eigh(block @ block.T)
         # Above this ratio the products are accurate enough to orthonormalise by, in two rounds.
         if values[-1] > 1e-10 * max(values[0], was_orthonormal):
             block = (axes.T / np.sqrt(values)) @ axes @ block

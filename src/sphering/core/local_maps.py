@@ -8,52 +8,40 @@ from typing import Self
 
 import numpy as np
 
-from sphering.core import cosine, threads
-from sphering.core.caching import cached_property
-from sphering.core.maps import REFINED_AMPLIFICATION, Map
+from sphering.core import cosine
+from sphering.core.maps import Map
 from sphering.core.partition import Partition
 from sphering.core.precision import Array
-
-# This many cells, gathered and multiplied, stay in a core's own cache.
-PIECE_CELLS = 2**16
+from sphering.runtime import threads, tuning
 
 # Each block of rows reads every tile's matrix. From this many rows on, the products take longer.
 _ROWS_FOR_OWN_MATRICES = 64
-_MOST_CELLS = 2**23
-
-# A filter's response is kept if it has up to this many entries, and made band by band if not.
-_KEPT_RESPONSE = 2**22
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LocalMap(Map):
     """A square map of samples of one shape, which rows hold flattened in C order.
 
-    `centre`, `remainder` and `spread` may describe just one tile or pixel, since they repeat;
-    `per_column` lays them out over the d columns. With y = x − centre − remainder, z = W y. Past
-    `REFINED_AMPLIFICATION`, W (y − W⁻¹ z) is added to z, which changes only its rounding.
+    `mean`, `remainder` and `std` may describe just one tile or pixel, since they repeat;
+    `per_column` lays them out over the d columns.
     """
 
     @abstractmethod
     def _multiply(self, rows: Array, back: bool, out: Array) -> None:
         """Write W, or its inverse if `back`, times each row to `out`, which may be `rows`."""
 
-    def forward(self, centred: Array, out: Array | None = None) -> Array:
-        scores = np.empty(centred.shape, self.centre.dtype) if out is None else out
+    def _product(self, centred: Array, out: Array | None) -> Array:
+        scores = np.empty(centred.shape, self.mean.dtype) if out is None else out
         self._multiply(centred, False, scores)
-        if self.amplification > REFINED_AMPLIFICATION:
-            missed = centred - self.inverse(scores)
-            self._multiply(missed, False, missed)
-            scores += missed
         return scores
 
     def inverse(self, scores: Array, out: Array | None = None) -> Array:
-        rows = np.empty(scores.shape, self.centre.dtype) if out is None else out
+        rows = np.empty(scores.shape, self.mean.dtype) if out is None else out
         self._multiply(scores, True, rows)
         return rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BlockMap(LocalMap):
     """A block-diagonal map.
 
@@ -66,8 +54,8 @@ class BlockMap(LocalMap):
     whitening, coloring : tuple of ndarray, each of shape (g, b, b)
         One stack for each region. Where its tiles share one matrix, the shape is (1, b, b).
     tile : tuple of int, or None
-        If the tiles share a map, the shape of a whole one; the centre is then that of one tile,
-        repeated over the tiles. If not, the centre has shape (d,).
+        If the tiles share a map, the shape of a whole one; the mean is then that of one tile,
+        repeated over the tiles. If not, the mean has shape (d,).
     """
 
     kind = "block"
@@ -83,8 +71,9 @@ class BlockMap(LocalMap):
 
     @property
     def rows_at_once(self) -> int:
-        least = 1 if self.tile else min(_ROWS_FOR_OWN_MATRICES, _MOST_CELLS // self.n_outputs)
-        return max(1, least, 4 * PIECE_CELLS // self.n_outputs)
+        affordable = tuning.current.slab_bytes // self.n_outputs
+        least = 1 if self.tile else min(_ROWS_FOR_OWN_MATRICES, affordable)
+        return max(1, least, 4 * tuning.current.cache_cells // self.n_outputs)
 
     def per_column(self, values: Array) -> Array:
         if self.tile is None:
@@ -114,7 +103,8 @@ class BlockMap(LocalMap):
         results = partition.samples(out) if partition.order is None else samples
         stacks = self.coloring if back else self.whitening
         for region, matrices in zip(partition.regions, stacks, strict=True):
-            for place, piece in region.pieces(PIECE_CELLS // max(1, len(rows) * region.width)):
+            most = tuning.current.cache_cells // max(1, len(rows) * region.width)
+            for place, piece in region.pieces(most):
                 stack = piece.stack(samples)
                 if len(matrices) == 1:
                     piece.unstack(stack.reshape(-1, region.width) @ matrices[0].T, results)
@@ -124,7 +114,7 @@ class BlockMap(LocalMap):
             out[:, partition.order] = results
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ConvMap(LocalMap):
     """A filter: z[o, p] = Σᵢ Σ kernel[o, i, δ] y[i, p + δ], with δ counted from its middle.
 
@@ -140,7 +130,7 @@ class ConvMap(LocalMap):
         Which axis of a sample, from 0, holds its c channels. With None, c is 1.
     kernel : ndarray of shape (c, c, *odd sizes)
         Even along each pixel axis and symmetric in the channels. H is positive definite at every
-        frequency of every size. `centre`, `remainder` and `spread` have shape (c,).
+        frequency of every size. `mean`, `remainder` and `std` have shape (c,).
     """
 
     kind = "convolution"
@@ -160,7 +150,7 @@ class ConvMap(LocalMap):
 
     @property
     def rows_at_once(self) -> int:
-        return max(1, 2 * PIECE_CELLS // self.n_outputs)
+        return max(1, 2 * tuning.current.cache_cells // self.n_outputs)
 
     def per_column(self, values: Array) -> Array:
         before = math.prod(self.shape[: self.channel or 0])
@@ -172,19 +162,14 @@ class ConvMap(LocalMap):
         matrices = cosine.response(self.kernel, [first[band], *others])
         return (cosine.invert(matrices) if back else matrices).astype(self.kernel.dtype, copy=False)
 
-    @cached_property
-    def _kept(self) -> dict[bool, Array]:
-        return {}
-
     def _bands(self, back: bool) -> Iterator[tuple[slice, Array]]:
+        """Yield the response: whole and kept if it is small, and else made band by band."""
         size = len(self.kernel) * self.n_outputs
-        if size <= _KEPT_RESPONSE:
-            if back not in self._kept:
-                self._kept[back] = self.response(back)
-            yield slice(None), self._kept[back]
+        if size <= 64 * tuning.current.cache_cells:
+            yield slice(None), self.cached(("response", back), lambda: self.response(back))
             return
         height = self.pixels[0]
-        for band in threads.spans(height, max(1, 4 * PIECE_CELLS * height // size)):
+        for band in threads.spans(height, max(1, 4 * tuning.current.cache_cells * height // size)):
             yield band, self.response(back, band)
 
     def _multiply(self, rows: Array, back: bool, out: Array) -> None:

@@ -1,16 +1,32 @@
 """The weight, mean and centred scatter of some rows, and the merge of two such summaries."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sphering.core.layout import Grain, Layout
-from sphering.core.precision import DOUBLE, ROUNDOFF, Array
+from sphering.core.error_model import PRODUCT_GROWTH, SINGLE_PASS_MARGIN
+from sphering.core.layout import Layout
+from sphering.core.partition import Partition
+from sphering.core.precision import DOUBLE, ROUNDOFF, Array, InputPrecision
+
+PICKLE_VERSION = 2
+
+OLD_PICKLE = (
+    "This pickle was written by an earlier release of sphering. Convert the file with: "
+    "python -m sphering.migrate OLD NEW"
+)
+
+# A negative eigenvalue shows a given matrix's noise floor. Up to this many times its size is null.
+_NEGATIVE_MARGIN = 4
+
+# Rounding a correlation matrix to two decimals moves its eigenvalues by under this times √d. No
+# matrix may be so far off that its floor comes near the mean eigenvalue, which is 1.
+_PUBLISHED_ROUNDING, _MOST_NEGATIVE = 0.01, 0.1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Moments:
     """All that a fit needs to know of some rows. `a + b` summarises the rows of both.
 
@@ -22,6 +38,8 @@ class Moments:
         The number of rows, or the sum of their weights.
     rows : int
         The number of rows whose weight is not zero.
+    effective_rows : float
+        (Σ w)² / Σ w²: the number of unweighted rows that would give as steady a mean.
     shift, offset : ndarray of shape (d,)
         The mean is their sum. One float64 would round away what small batches add to a large mean.
     scatter : ndarray of shape (d, d)
@@ -32,8 +50,11 @@ class Moments:
         The unit roundoff of the products behind `scatter`.
     """
 
+    __module__ = "sphering"  # What a pickle names.
+
     count: float
     rows: int
+    effective_rows: float
     shift: Array
     offset: Array
     scatter: Array
@@ -48,21 +69,26 @@ class Moments:
             raise ValueError(f"covariance has shape {given.shape}. Pass a square matrix.")
         if given.dtype.kind not in "biuf":
             raise ValueError(f"covariance has type {given.dtype}. Pass real numbers.")
-        matrix, centre = given.astype(DOUBLE), np.array(mean, DOUBLE)
-        if centre.shape != matrix.shape[:1]:
-            raise ValueError(f"mean has shape {centre.shape}. Pass one of {matrix.shape[:1]}.")
-        if not (np.isfinite(matrix).all() and np.isfinite(centre).all()):
+        matrix, shift = given.astype(DOUBLE), np.array(mean, DOUBLE)
+        if shift.shape != matrix.shape[:1]:
+            raise ValueError(f"mean has shape {shift.shape}. Pass one of {matrix.shape[:1]}.")
+        if not (np.isfinite(matrix).all() and np.isfinite(shift).all()):
             raise ValueError("covariance or mean contains NaN or infinity. Pass finite values.")
         if not 1 < count < np.inf:
             raise ValueError(f"count is {count}. Pass the number of rows, which must exceed 1.")
-        grain = Grain.of(given.dtype)
-        _check_covariance(matrix, grain.tolerance)
-        layout = Layout(centre.shape, DOUBLE, Grain.of(DOUBLE))
-        scatter = (matrix + matrix.T) * ((count - 1) / 2)
-        rows, offset = int(np.ceil(count)), np.zeros_like(centre)
+        precision = InputPrecision.of(given.dtype)
         # A stored entry was rounded once, not once for each term of a long sum.
-        roundoff = max(ROUNDOFF, float(grain.eps) / 256)
-        return cls(float(count), rows, centre, offset, scatter, layout, roundoff)
+        floor = _NEGATIVE_MARGIN * max(precision.eps, -_least_eigenvalue(matrix, precision))
+        return cls(
+            count=float(count),
+            rows=int(np.ceil(count)),
+            effective_rows=float(count),
+            shift=shift,
+            offset=np.zeros_like(shift),
+            scatter=(matrix + matrix.T) * ((count - 1) / 2),
+            layout=Layout.of(shift.shape, DOUBLE),
+            roundoff=max(ROUNDOFF, float(floor) / (SINGLE_PASS_MARGIN * PRODUCT_GROWTH)),
+        )
 
     @property
     def mean(self) -> Array:
@@ -75,6 +101,11 @@ class Moments:
         return self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter
 
     @property
+    def sample_size(self) -> float:
+        """The n of a statistical test: `count` if the weights count rows, else `effective_rows`."""
+        return max(self.count, self.effective_rows)
+
+    @property
     def covariance(self) -> Array:
         """The covariance with divisor count − 1, of shape (d, d)."""
         if self.count <= 1:
@@ -84,8 +115,8 @@ class Moments:
     @property
     def correlation(self) -> Array:
         """The correlation, of shape (d, d). A constant column correlates only with itself."""
-        sizes = np.sqrt(np.where(self.squares > 0, self.squares, np.inf))
-        correlation = np.clip(self.scatter / sizes / sizes[:, None], -1, 1)
+        norms = np.sqrt(np.where(self.squares > 0, self.squares, np.inf))
+        correlation = np.clip(self.scatter / norms / norms[:, None], -1, 1)
         np.fill_diagonal(correlation, 1)
         return correlation
 
@@ -93,19 +124,32 @@ class Moments:
         """Merge by Chan, Golub and LeVeque's update, which never squares a mean."""
         if not isinstance(other, Moments):
             return NotImplemented
-        layout = self.layout.merged(other.layout, "the sum of moments")
+        self.layout.check(other.layout, "the sum of moments")
         # The heavier side keeps its shift, so the offset stays small.
         major, minor = (self, other) if self.count >= other.count else (other, self)
         count = major.count + minor.count
         share = minor.count / count if minor.count else 0.0
-        gap = (minor.shift - major.shift) + (minor.offset - major.offset)
-        pull = gap * np.sqrt(major.count * share)
+        step, correction = _mean_difference(major, minor)
         with np.errstate(over="ignore", invalid="ignore"):  # The fit refuses what overflowed.
-            scatter = np.multiply.outer(pull, pull) if major.scatter.ndim == 2 else pull * pull
+            is_square = major.scatter.ndim == 2
+            scatter = np.outer(correction, correction) if is_square else correction * correction
             scatter += major.scatter
             scatter += minor.scatter
-        offset, rows = major.offset + gap * share, self.rows + other.rows
-        return Moments(count, rows, major.shift, offset, scatter, layout, _roundoff(self, other))
+        effective_rows = major.effective_rows
+        if share:
+            effective_rows = 1 / (
+                (1 - share) ** 2 / effective_rows + share**2 / minor.effective_rows
+            )
+        return Moments(
+            count=count,
+            rows=self.rows + other.rows,
+            effective_rows=effective_rows,
+            shift=major.shift,
+            offset=major.offset + step * share,
+            scatter=scatter,
+            layout=self.layout.merged(other.layout, share if minor is other else 1 - share),
+            roundoff=_merged_roundoff(self, other),
+        )
 
     def __radd__(self, other: int) -> Self:
         """Let the built-in `sum`, which starts from 0, merge moments."""
@@ -114,8 +158,60 @@ class Moments:
     def __repr__(self) -> str:
         return f"Moments(count={self.count:g}, features={self.layout.width})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        shape, dtype, precision, names = self.layout
+        layout = (shape, dtype.name, tuple(precision), names)
+        return vars(self) | {"layout": layout, "version": PICKLE_VERSION}
 
-def _roundoff(a: Moments, b: Moments) -> float:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        check_pickle_version(state.pop("version", None))
+        shape, dtype, precision, names = state["layout"]
+        layout = Layout(shape, np.dtype(dtype), InputPrecision(*precision), names)
+        vars(self).update(state, layout=layout)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BlockMoments(Moments):
+    """Moments whose `scatter` is a diagonal, with (g, b, b) `blocks` of it for each region."""
+
+    partition: Partition
+    blocks: tuple[Array, ...]
+
+    def __add__(self, other: Moments) -> "BlockMoments":
+        if not isinstance(other, BlockMoments):
+            return NotImplemented
+        correction, blocks = _mean_difference(self, other)[1], []
+        with np.errstate(over="ignore", invalid="ignore"):
+            for region, *both in zip(
+                self.partition.regions, self.blocks, other.blocks, strict=True
+            ):
+                by_block = self.partition.gather(region, correction)
+                blocks.append(by_block[:, :, None] * by_block[:, None, :])
+                for scatter in both:
+                    blocks[-1] += scatter
+        diagonal = vars(super().__add__(other))
+        return BlockMoments(**diagonal, partition=self.partition, blocks=tuple(blocks))
+
+
+def check_pickle_version(version: int | None) -> None:
+    """Refuse the state of an estimator or of moments that this release did not learn to read."""
+    if version is None:
+        raise ValueError(OLD_PICKLE)
+    if version > PICKLE_VERSION:
+        raise ValueError(
+            f"This pickle has version {version}, and this release reads up to {PICKLE_VERSION}. "
+            "Upgrade sphering."
+        )
+
+
+def _mean_difference(a: Moments, b: Moments) -> tuple[Array, Array]:
+    """Return b's mean less a's, and the vector whose square that adds to the merged scatter."""
+    step = (b.shift - a.shift) + (b.offset - a.offset)
+    return step, step * np.sqrt(a.count * (b.count / (a.count + b.count or 1)))
+
+
+def _merged_roundoff(a: Moments, b: Moments) -> float:
     """Weigh two roundoffs by their shares of the scatter, in the column where that is worst."""
     if a.roundoff == b.roundoff:
         return a.roundoff
@@ -124,21 +220,23 @@ def _roundoff(a: Moments, b: Moments) -> float:
     return max(ROUNDOFF, float(errors.max()))
 
 
-def _check_covariance(matrix: Array, tolerance: float) -> None:
-    """Refuse a matrix that no data has as its covariance, judged on the standardised scale."""
-    sizes = np.sqrt(np.abs(matrix.diagonal()))
-    sizes[sizes == 0] = sizes.max() or 1
-    scaled = matrix / sizes / sizes[:, None]
-    skew = np.abs(scaled - scaled.T)
-    if skew.max() > tolerance:
-        i, j = np.unravel_index(skew.argmax(), skew.shape)
+def _least_eigenvalue(matrix: Array, precision: InputPrecision) -> float:
+    """Return that of the correlation, or refuse a matrix that rounding does not explain."""
+    std = np.sqrt(np.abs(matrix.diagonal()))
+    std[std == 0] = std.max() or 1
+    correlation = matrix / std / std[:, None]
+    asymmetry = np.abs(correlation - correlation.T)
+    if asymmetry.max() > precision.tolerance:
+        i, j = np.unravel_index(asymmetry.argmax(), asymmetry.shape)
         raise ValueError(
             f"covariance is not symmetric: [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is "
             f"{matrix[j, i]:g}. Fill in both triangles."
         )
-    least = np.linalg.eigvalsh(scaled)[0]
-    if least < -tolerance:
+    least = float(np.linalg.eigvalsh(correlation)[0])
+    if least < -min(_PUBLISHED_ROUNDING * len(matrix) ** 0.5, _MOST_NEGATIVE):
         raise ValueError(
             f"covariance is not positive semidefinite: standardised, it has the eigenvalue "
-            f"{least:.3g}. Compute it from whole rows, and pass all of its digits."
+            f"{least:.3g}, more than rounding explains. Compute it from complete rows, and check "
+            "its entries."
         )
+    return least

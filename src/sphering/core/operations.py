@@ -1,4 +1,4 @@
-"""What a map does to one block of rows: there, back, there and back, and the loss."""
+"""What a map does to one block of rows: transform, inverse transform, reconstruction and loss."""
 
 import copy
 import math
@@ -8,8 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
+from sphering.core.rounding import RoundingGuard
 
 # NumPy broadcasts over rows shorter than its buffer by copying them there, so they are joined.
 _JOINED_CELLS = 8192
@@ -56,7 +58,7 @@ class Operation(ABC):
     FloatingPointError where a result is not finite; the source knows which cell to blame.
     """
 
-    takes_gaps = False  # Whether NaN in a block is a missing cell, and so never to blame.
+    takes_missing = False  # Whether NaN in a block is a missing value, and so never to blame.
 
     # Whether `compute`, with no `out`, uses nothing but the array API, by way of `xp`.
     portable: ClassVar[bool] = False
@@ -69,7 +71,7 @@ class Operation(ABC):
         self.shape = shape
         self.width = math.prod(shape)
         self.dtype = dtype
-        self.working = self.map.centre.dtype
+        self.working = self.map.mean.dtype
 
     @abstractmethod
     def compute(self, block: Array, out: Array | None) -> Array:
@@ -78,8 +80,18 @@ class Operation(ABC):
     def on(self, map: Map, xp: Any) -> Self:
         """Return a copy that computes with the library `xp`, and the `map` converted for it."""
         moved = copy.copy(self)
-        moved.map, moved.xp, moved.working = map, xp, map.centre.dtype
+        moved.map, moved.xp, moved.working = map, xp, map.mean.dtype
         return moved
+
+    def for_part(self, layout: Layout) -> "Operation":
+        """Return what to apply to a later batch or partition, which may have another type."""
+        needs_double = self.working != DOUBLE == output_type(layout.dtype)
+        return self.on(self.whole_map, np) if needs_double else self
+
+    @property
+    def inner(self) -> "Operation":
+        """The operation as it is for rows that have no missing values."""
+        return self
 
     def __call__(self, block: Array, out: Array | None = None) -> Array:
         if self.dtype == self.working:
@@ -108,22 +120,28 @@ class Operation(ABC):
 
     def centred(self, block: Array) -> Array:
         """Return a centred copy of `block`, in the working type."""
-        rows = combine(np.subtract, block, self.map.per_column(self.map.centre))
+        rows = combine(np.subtract, block, self.map.per_column(self.map.mean))
         if self.map.needs_remainder:
             rows = combine(np.subtract, rows, self.map.per_column(self.map.remainder), rows)
         return rows
 
     def uncentred(self, rows: Array) -> Array:
-        """Add the centre back, in place."""
+        """Add the mean back, in place."""
         if self.map.needs_remainder:
             rows = combine(np.add, rows, self.map.per_column(self.map.remainder), rows)
-        return combine(np.add, rows, self.map.per_column(self.map.centre), rows)
+        return combine(np.add, rows, self.map.per_column(self.map.mean), rows)
 
 
 class Transform(Operation):
-    """Rows to scores."""
+    """Rows to scores. A `guard` refuses parts whose type is too coarse for the map."""
 
     portable = True
+    guard: RoundingGuard | None = None
+
+    def for_part(self, layout: Layout) -> Operation:
+        if self.guard is not None:
+            self.guard.check(layout)
+        return super().for_part(layout)
 
     def compute(self, block: Array, out: Array | None) -> Array:
         in_place = isinstance(block, np.ndarray) and block.dtype == self.working
@@ -133,7 +151,7 @@ class Transform(Operation):
         return self.map.forward(self.centred(block), out)
 
 
-class Restore(Operation):
+class InverseTransform(Operation):
     """Scores to rows."""
 
     portable = True
@@ -152,7 +170,7 @@ class Reconstruct(Operation):
         return self.uncentred(self.map.inverse(self.map.forward(self.centred(block)), out))
 
 
-class Loss(Operation):
+class SquaredError(Operation):
     """Rows to their squared distances from their reconstructions."""
 
     portable = True

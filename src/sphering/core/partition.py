@@ -1,4 +1,4 @@
-"""How a sample is cut into blocks: tiles of a picture, or groups of a table's columns."""
+"""How a sample is cut into blocks: tiles of an image, or groups of a table's columns."""
 
 import math
 from collections.abc import Sequence
@@ -73,6 +73,18 @@ class Partition(NamedTuple):
     shape: tuple[int, ...]
     regions: tuple[Region, ...]
     order: Array | None = None
+
+    @property
+    def matrix_cells(self) -> int:
+        """The number of entries in one square matrix for each block."""
+        return sum(region.blocks * region.width**2 for region in self.regions)
+
+    def block_widths(self) -> Array:
+        """Return the width of each column's block: (d,)."""
+        widths = np.empty(math.prod(self.shape), int)
+        for region in self.regions:
+            widths[self.columns(region)] = region.width
+        return widths
 
     def samples(self, rows: Array) -> Array:
         """Return (n, d) rows as the regions see them, of shape (n, *shape)."""

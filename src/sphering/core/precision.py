@@ -1,6 +1,8 @@
-"""The promised accuracy, the stated limits, and the estimate of what rounding costs."""
+"""Number types, and how coarsely the input was rounded."""
 
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,30 +21,69 @@ SINGLE_ROUNDOFF = 2.0**-24
 TOLERANCE = 1e-6
 SINGLE_TOLERANCE = 1e-4
 
-# Squares of these spreads, summed over 1e9 rows or divided by 1e18, are still normal float64s.
-SMALLEST_SPREAD = 1e-144
-LARGEST_SPREAD = 1e149
-
-# Products of two spreads within this range, summed over the rows, stay well inside float32's.
-SINGLE_RANGE = 2.0**35
-
-# Measured, not proved: no trial needed over 47 for the first. The worst-case bounds grow with
-# the block's length, and would send every fit through a second pass.
-_PRODUCT_GROWTH = 64
-_DECOMPOSITION_GROWTH = 8
+# The `eps` and the least subnormal of each value of `input_precision`.
+INPUT_PRECISIONS = {
+    "float64": (2.0**-52, 2.0**-1074),
+    "float32": (2.0**-23, 2.0**-149),
+    "float16": (2.0**-10, 2.0**-24),
+    "bfloat16": (2.0**-7, 2.0**-133),
+}
 
 
-def blur(roundoff: float, load: Array | float, largest: float) -> Any:
-    """Estimate the absolute error of an eigenvalue of a matrix of products, S = XᵀX.
+class InputPrecision(NamedTuple):
+    """How coarsely the input was rounded, and the accuracy that is promised for its type.
 
-    The products contribute in proportion to `load`, Σⱼ uⱼ² Sⱼⱼ for the eigenvector u, and the
-    float64 decomposition in proportion to the `largest` eigenvalue.
+    `eps` and `tiny`, the least subnormal, are numbers, or arrays with one for each column.
     """
-    return _PRODUCT_GROWTH * roundoff * load + _DECOMPOSITION_GROWTH * ROUNDOFF * largest
+
+    eps: float | Array
+    tiny: float | Array
+    tolerance: float
+
+    @staticmethod
+    @cache
+    def of(dtype: DType) -> "InputPrecision":
+        """Describe a NumPy type. Integers are exact, and so as fine as the float64 they become."""
+        if dtype.kind == "f" and dtype.itemsize < DOUBLE.itemsize:
+            return InputPrecision(*INPUT_PRECISIONS[dtype.name], SINGLE_TOLERANCE)
+        return InputPrecision(*INPUT_PRECISIONS["float64"], TOLERANCE)
+
+    @staticmethod
+    def of_columns(dtypes: Sequence[DType]) -> "InputPrecision":
+        """Describe columns that each have a type of their own."""
+        distinct = {InputPrecision.of(dtype) for dtype in set(dtypes)}
+        if len(distinct) == 1:
+            return distinct.pop()
+        eps, tiny, tolerances = np.array([InputPrecision.of(dtype) for dtype in dtypes]).T
+        return InputPrecision(eps, tiny, float(tolerances.min()))
+
+    def as_stated(self, name: str | None) -> "InputPrecision":
+        """Describe values that were once rounded to the type of this `name`, if one is given."""
+        if name is None:
+            return self
+        eps, tiny = INPUT_PRECISIONS[name]
+        return self._replace(eps=np.maximum(self.eps, eps), tiny=np.maximum(self.tiny, tiny))
+
+    def mixed(self, other: "InputPrecision", share: float) -> "InputPrecision":
+        """Describe columns in which this `share` of the rows has the `other` precision."""
+        if self.equals(other):
+            return self
+        # Rounding errors are independent, so their variances average.
+        mine, theirs = (1 - share) ** 0.5, share**0.5
+        eps, tiny = (np.hypot(mine * a, theirs * b) for a, b in zip(self[:2], other, strict=False))
+        return InputPrecision(eps, tiny, max(self.tolerance, other.tolerance))
+
+    def equals(self, other: "InputPrecision") -> bool:
+        """Tell whether both describe the same rounding."""
+        return self is other or all(np.all(a == b) for a, b in zip(self, other, strict=True))
+
+    def ulp(self, sizes: Array) -> Array:
+        """Return the unit in the last place of values of these `sizes`."""
+        return np.maximum(self.eps * np.ldexp(0.5 * (sizes > 0), np.frexp(sizes)[1]), self.tiny)
 
 
 def output_type(dtype: DType) -> DType:
-    """Return float32 if it holds every value of `dtype`, else float64."""
+    """Return float32 for float32, float16 and 8- or 16-bit integers, and float64 otherwise."""
     return SINGLE if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else DOUBLE
 
 

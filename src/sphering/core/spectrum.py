@@ -1,28 +1,29 @@
-"""The variances and axes that a solver found, with their order, signs and rank fixed."""
+"""The variances and axes that a solver found, with their order, signs and null axes fixed."""
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sphering.core import threads
-from sphering.core.linalg import extend_basis, graded_svd, upper_triangle
+from sphering.core import graded
+from sphering.core.error_model import SINGLE_AMPLIFICATION, loads
+from sphering.core.linalg import RFactor, extend_basis
 from sphering.core.precision import SINGLE_TOLERANCE, Array
-from sphering.core.units import Units
-
-_BLOCK_CELLS = 2**17
-
-# Fixing the signs of fewer entries than this does not pay for a thread.
-_THREAD_CELLS = 2**21
+from sphering.core.stats import ColumnStats
+from sphering.core.tail import Tail
+from sphering.runtime import threads, tuning
 
 # Float32 products move an axis's entries by up to this share of the largest, divided by the
 # relative gap to the nearest variance. Measured: mirrored data showed up to 4.6e-6.
-_SINGLE_TURN = 6e-6
+_SINGLE_AXIS_ERROR = 6e-6
 
 
-class Spectrum(NamedTuple):
-    """The leading m eigenpairs of the covariance of the columns as `units` describes them.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Spectrum:
+    """The leading m eigenpairs of the covariance of the columns as `stats` describes them.
+
+    The spectra of g blocks of columns are one Spectrum, whose arrays have a leading axis of g.
 
     Attributes
     ----------
@@ -30,28 +31,33 @@ class Spectrum(NamedTuple):
         Descending. Those of null directions are zero.
     axes : ndarray of shape (m, d)
         Orthonormal rows, each with its largest entry positive.
-    stand_ins : ndarray of shape (m,)
+    effective_variances : ndarray of shape (m,)
         What whitening divides by: the variance or, for a null axis u, uᵀ D u.
-    residual : float
-        The variance outside these axes.
-    rank : int
-        How many of these variances are not zero.
+    total, residual : float
+        The variance in all directions, and in the real ones outside these axes.
     dropped : ndarray or None
         The variances that make up the residual, if the solver found them all.
+    tail : Tail or None
+        An estimate of their shape, if it did not.
+    null_factor : ndarray or None
+        For singular data in mixed units, a factor of what the null directions hold. It is noise in
+        the large columns, but need not be small beside the small ones.
     """
 
     variances: Array
     axes: Array
-    stand_ins: Array
-    residual: float
-    rank: int
-    units: Units
+    effective_variances: Array
+    stats: ColumnStats
+    total: float
+    residual: float = 0.0
     dropped: Array | None = None
+    tail: Tail | None = None
+    null_factor: Array | None = None
 
     @property
-    def total(self) -> float:
-        """The variance in all directions."""
-        return float(self.variances.sum()) + self.residual
+    def rank(self) -> int:
+        """How many of these variances are not zero."""
+        return int(np.count_nonzero(self.variances))
 
     @property
     def ratios(self) -> Array:
@@ -60,7 +66,7 @@ class Spectrum(NamedTuple):
 
     @property
     def noise_variance(self) -> float:
-        """The residual, spread evenly over the directions outside the axes."""
+        """The residual, shared evenly among the directions outside the axes."""
         return self.residual / max(1, self.axes.shape[1] - len(self.axes))
 
     @property
@@ -76,122 +82,139 @@ class Spectrum(NamedTuple):
         """Keep the first `count` axes."""
         if count == len(self.variances):
             return self
-        every = self.all_variances
-        return Spectrum(
-            self.variances[:count],
-            self.axes[:count].copy(),  # A view would keep all the others in memory.
-            self.stand_ins[:count],
-            self.residual + float(self.variances[count:].sum()),
-            min(self.rank, count),
-            self.units,
-            None if every is None else every[count:],
+        every, newly_dropped = self.all_variances, self.variances[count:]
+        residual, tail = self.residual + float(newly_dropped.sum()), self.tail
+        if tail is not None:
+            old, new = self.residual / residual, newly_dropped / residual
+            tail = Tail(*(float(tail[p - 2] * old**p + (new**p).sum()) for p in (2, 3)))
+        return replace(
+            self,
+            variances=self.variances[:count],
+            axes=self.axes[:count].copy(),  # A view would keep all the others in memory.
+            effective_variances=self.effective_variances[:count],
+            residual=residual,
+            dropped=None if every is None else every[count:],
+            tail=tail,
+            null_factor=None,
         )
 
 
 def assemble(
     variances: Array,
     axes: Array,
-    units: Units,
+    stats: ColumnStats,
     *,
-    residual: float = 0.0,
+    null: Array | None = None,
     count: int = 0,
+    residual: float = 0.0,
     dropped: Array | None = None,
+    tail: Tail | None = None,
 ) -> Spectrum:
-    """Make a Spectrum of at least `count` axes from a solver's findings, reusing `axes`.
+    """Make a Spectrum of at least `count` axes from a solver's eigenpairs, reusing `axes`.
 
-    `variances` descend but for those of null directions, which are zero wherever they stand.
-    `axes` has a row for each, and may have spare rows below. Its columns are all, or the live ones.
+    `variances` descend, and `null` marks those that are. `axes` has a row for each, and may have
+    spare rows below. Its columns are all, or the nonconstant ones.
     """
-    found, width = len(variances), len(units.live)
-    rank = int(np.count_nonzero(variances))
-    if rank < found and not variances[:rank].all():
-        order = np.argsort(variances == 0, kind="stable")
+    found = len(variances)
+    rank = found if null is None else found - int(np.count_nonzero(null))
+    if null is not None and rank < found and null[:rank].any():
+        order = np.argsort(null, kind="stable")
         variances, axes[:found] = variances[order], axes[order]
+    null_factor = None
+    if not residual and rank < stats.width and stats.unit_ratio > SINGLE_AMPLIFICATION:
+        noise = np.sqrt(np.maximum(variances[rank:], 0))[:, None] * axes[rank:found]
+        null_factor = _with_all_columns(noise, stats, len(noise))
     size = max(rank, count)
     found = min(found, size)
-    if axes.shape != (size, width) or not axes.flags.c_contiguous:
-        axes, given = np.zeros((size, width)), axes[:found]
-        axes[:found, units.live if given.shape[1] < width else slice(None)] = given
-    stand_ins = variances = variances[:found]
+    if axes.shape != (size, stats.width) or not axes.flags.c_contiguous:
+        axes = _with_all_columns(axes[:found], stats, size)
+    effective = variances = variances[:rank].copy()  # NumPy rounds strided arrays differently.
     if rank < size:
-        variances = np.concatenate([variances[:rank], np.zeros(size - rank)])
-        _add_null_axes(axes, found, units)
-        stand_ins = np.concatenate([variances[:rank], _align_null_axes(axes[rank:], units)])
-    fix_signs(axes, _tie_widths(variances, units.layout.grain.tolerance))
-    return Spectrum(variances, axes, stand_ins, residual, rank, units, dropped)
+        _add_null_axes(axes, found, stats)
+        effective = np.concatenate([variances, _align_null_axes(axes[rank:], stats)])
+        variances = np.concatenate([variances, np.zeros(size - rank)])
+    fix_signs(axes, _tie_widths(variances, stats.tolerance))
+    return Spectrum(
+        variances=variances,
+        axes=axes,
+        effective_variances=effective,
+        stats=stats,
+        total=stats.total,
+        residual=residual,
+        dropped=dropped,
+        tail=tail if residual else None,
+        null_factor=null_factor,
+    )
 
 
-def _clearance(variances: Array, axes: Array, noise: Array) -> Array:
-    """Return λₖ / Σⱼ uⱼₖ² νⱼ²: how far each variance stands above the noise along its axis."""
-    with np.errstate(divide="ignore", over="ignore"):
-        largest = noise.max()
-        along = np.sqrt(np.einsum("kj,kj,j->k", axes, axes, (noise / largest) ** 2))
-        return (np.sqrt(variances) / largest / np.maximum(along, 1e-300)) ** 2
+def null_spectrum(stats: ColumnStats, count: int) -> Spectrum:
+    """Return `count` axes for data that has no variance."""
+    return assemble(np.empty(0), np.empty((0, stats.width)), stats, count=count)
 
 
-def rank_within(variances: Array, axes: Array, noise: Array) -> int:
-    """Return how many directions in the span of some principal `axes` stand above the noise.
-
-    Judging each axis alone would not do: a noisy direction can mix into several real ones.
-    """
-    if variances.min(initial=np.inf) > noise.max() ** 2:
-        return len(variances)
-    # Far under the noise is as null as zero, and keeps the entries below within 1e4.
-    scaled = axes * (noise / noise.max())
-    along = np.sqrt(np.vecdot(scaled, scaled))
-    scaled /= np.maximum(np.sqrt(variances) / noise.max(), 1e-4 * along)[:, None]
-    return int((np.linalg.eigvalsh(scaled @ scaled.T) < 1).sum())
-
-
-def mark_null(variances: Array, axes: Array, noise: Array, rank: int) -> Array:
-    """Zero all but the `rank` variances that stand highest above their noise."""
-    if rank >= len(variances):
-        return variances
-    marked = variances.copy()
-    marked[np.argsort(-_clearance(variances, axes, noise), kind="stable")[rank:]] = 0
-    return marked
-
-
-def _add_null_axes(axes: Array, found: int, units: Units) -> None:
-    """Fill the rows after `found`: with constant columns first, which are certainly null."""
-    constant = np.flatnonzero(~units.live)[: len(axes) - found]
-    axes[found:] = 0
-    axes[found + np.arange(len(constant)), constant] = 1
-    complete_axes(axes[:found], axes[found + len(constant) :], units)
-
-
-def complete_axes(known: Array, zeros: Array, units: Units) -> None:
-    """Fill rows of `zeros` with orthonormal axes in the live columns, orthogonal to the `known`."""
+def complete_axes(known: Array, zeros: Array, stats: ColumnStats) -> None:
+    """Fill rows of `zeros` with orthonormal axes in the nonconstant columns, beside the `known`."""
     size = len(known) + len(zeros)
     if zeros.size > size**2:
         # Any `size` columns hold that many such axes, and leave the work small however wide the
         # data is. The largest are taken, so that no other column's rounding is amplified.
-        columns = np.argsort(-units.spread * units.live, kind="stable")[:size]
+        columns = np.argsort(-stats.std * stats.nonconstant, kind="stable")[:size]
         zeros[:, columns] = np.linalg.qr(known[:, columns].T, mode="complete")[0].T[len(known) :]
     elif len(zeros):
         random = np.random.default_rng(0)
-        zeros[:] = extend_basis(random.standard_normal(zeros.shape) * units.live, known, random)
+        start = random.standard_normal(zeros.shape) * stats.nonconstant
+        zeros[:] = extend_basis(start, known, random)
 
 
-def _align_null_axes(axes: Array, units: Units) -> Array:
+def fix_signs(axes: Array, tolerance: Array | float) -> None:
+    """Make the largest entry of each row positive; among those that tie, the first."""
+    block_cells = 2 * tuning.current.cache_cells
+    if axes.size > block_cells and len(axes) > 1:
+        each = np.broadcast_to(tolerance, (len(axes), 1))
+
+        def fix(parts: Iterator[slice]) -> None:
+            for part in parts:
+                fix_signs(axes[part], each[part])
+
+        parts = threads.spans(len(axes), max(1, block_cells // axes.shape[1]))
+        threads.share(fix, parts, math.ceil(len(parts) / 16))  # Fewer do not pay for a thread.
+        return
+    sizes = np.abs(axes)
+    first = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - tolerance)).argmax(axis=1)
+    axes *= np.sign(axes[np.arange(len(axes)), first])[:, None]
+
+
+def _with_all_columns(rows: Array, stats: ColumnStats, height: int) -> Array:
+    """Return a new array that has these rows on top, and zeros in any columns that they lack."""
+    whole = np.zeros((height, stats.width))
+    whole[: len(rows), stats.nonconstant if rows.shape[1] < stats.width else slice(None)] = rows
+    return whole
+
+
+def _add_null_axes(axes: Array, found: int, stats: ColumnStats) -> None:
+    """Fill the rows after `found`: with constant columns first, which are certainly null."""
+    constant = np.flatnonzero(~stats.nonconstant)[: len(axes) - found]
+    axes[found:] = 0
+    axes[found + np.arange(len(constant)), constant] = 1
+    complete_axes(axes[:found], axes[found + len(constant) :], stats)
+
+
+def _align_null_axes(axes: Array, stats: ColumnStats) -> Array:
     """Turn null `axes` in place into eigenvectors of P D P, and return its eigenvalues."""
-    stand_ins = np.einsum("kj,kj,j->k", axes, axes, units.column_variances)
+    effective = loads(axes, stats.variances)
     mixed = np.flatnonzero([np.count_nonzero(axis) > 1 for axis in axes])
-    if len(mixed) < 2 or units.standardised:
-        return stand_ins
+    if len(mixed) < 2 or stats.standardised:
+        return effective
     # Wide axes are too large to copy, so their columns are taken a block at a time.
-    used = np.flatnonzero(axes.any(axis=0) & units.live)
-    step = max(4 * len(mixed), _BLOCK_CELLS // len(mixed))
+    used = np.flatnonzero(axes.any(axis=0) & stats.nonconstant)
+    step = max(4 * len(mixed), 2 * tuning.current.cache_cells // len(mixed))
     blocks = [used[place] for place in threads.spans(len(used), step)]
-    factor = np.empty((0, len(mixed)))
+    factors = (RFactor((axes[np.ix_(mixed, each)] * stats.std[each]).T) for each in blocks)
+    std, rotation = graded.svd(sum(factors, next(factors)).matrix, stats.tolerance)
     for columns in blocks:
-        block = axes[np.ix_(mixed, columns)] * units.spread[columns]
-        factor = np.vstack([upper_triangle(factor), block.T]) if len(factor) else block.T
-    spreads, turn = graded_svd(factor, units.layout.grain.tolerance)
-    for columns in blocks:
-        axes[np.ix_(mixed, columns)] = turn @ axes[np.ix_(mixed, columns)]
-    stand_ins[mixed] = spreads**2
-    return stand_ins
+        axes[np.ix_(mixed, columns)] = rotation @ axes[np.ix_(mixed, columns)]
+    effective[mixed] = std**2
+    return effective
 
 
 def _tie_widths(variances: Array, tolerance: float) -> Array | float:
@@ -203,21 +226,4 @@ def _tie_widths(variances: Array, tolerance: float) -> Array | float:
     gaps = np.ones(len(variances))
     gaps[: len(real)] = np.minimum(steps[:-1], steps[1:])
     gaps[gaps < tolerance] = 1  # Variances that tie fix no axis.
-    return np.maximum(tolerance, _SINGLE_TURN / gaps)[:, None]
-
-
-def fix_signs(axes: Array, tolerance: Array | float) -> None:
-    """Make the largest entry of each row positive; among those that tie, the first."""
-    if axes.size > _BLOCK_CELLS and len(axes) > 1:
-        each = np.broadcast_to(tolerance, (len(axes), 1))
-
-        def fix(parts: Iterator[slice]) -> None:
-            for part in parts:
-                fix_signs(axes[part], each[part])
-
-        parts = threads.spans(len(axes), max(1, _BLOCK_CELLS // axes.shape[1]))
-        threads.share(fix, parts, math.ceil(axes.size / _THREAD_CELLS))
-        return
-    sizes = np.abs(axes)
-    first = (sizes >= sizes.max(axis=1, keepdims=True) * (1 - tolerance)).argmax(axis=1)
-    axes *= np.sign(axes[np.arange(len(axes)), first])[:, None]
+    return np.maximum(tolerance, _SINGLE_AXIS_ERROR / gaps)[:, None]

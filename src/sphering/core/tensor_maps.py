@@ -1,55 +1,51 @@
 """Maps in a form that uses nothing but the array API, and so runs on any library's tensors.
 
-Dense and low-rank maps are written that way. Block and convolution maps write into views and call
+Dense and factored maps are written that way. Block and convolution maps write into views and call
 SciPy, which is quicker on the host; the forms here need neither.
 """
 
 import sys
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sphering.core.local_maps import BlockMap, ConvMap
-from sphering.core.maps import REFINED_AMPLIFICATION, Map
+from sphering.core.maps import Map
 from sphering.core.precision import Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Square(Map):
-    """Both directions from one product. The centre has shape (d,), and `out` is never passed.
+    """Both directions from one product. The mean has shape (d,), and `out` is never passed.
 
     `library` names the tensors' array API namespace; the module itself could not be pickled.
     """
 
-    library: str = field(kw_only=True)
+    library: str
 
     @property
     def n_outputs(self) -> int:
-        return self.centre.shape[0]
+        return self.mean.shape[0]
 
     @abstractmethod
     def _times(self, xp: Any, rows: Any, back: bool) -> Any:
         """Return W, or its inverse if `back`, times each row."""
 
-    def forward(self, centred: Array, out: Array | None = None) -> Array:
-        xp = sys.modules[self.library]
-        scores = self._times(xp, centred, False)
-        if self.amplification > REFINED_AMPLIFICATION:
-            scores = scores + self._times(xp, centred - self.inverse(scores), False)
-        return scores
+    def _product(self, centred: Array, out: Array | None) -> Array:
+        return self._times(sys.modules[self.library], centred, False)
 
     def inverse(self, scores: Array, out: Array | None = None) -> Array:
         return self._times(sys.modules[self.library], scores, True)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class GatheredMap(_Square, BlockMap):
     """A block map that sorts the columns into blocks by `order`, and back by `places`."""
 
-    order: Array = field(kw_only=True)
-    places: Array = field(kw_only=True)
+    order: Array
+    places: Array
 
     def _times(self, xp: Any, rows: Any, back: bool) -> Any:
         count, start, parts = rows.shape[0], 0, []
@@ -69,9 +65,9 @@ class GatheredMap(_Square, BlockMap):
         return xp.take(xp.concat(parts, axis=1), self.places, axis=1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class FourierMap(_Square):
-    """A `ConvMap` by way of the real FFT of each picture joined to its mirror images.
+    """A `ConvMap` by way of the real FFT of each image joined to its mirror images.
 
     `whitening` and `coloring` are the responses H and H⁻¹ at that FFT's frequencies, of shape
     (c, c, 2N₁, …, Nₐ + 1).
@@ -100,17 +96,18 @@ class FourierMap(_Square):
 
 def for_tensors(map: Map, xp: Any) -> Map:
     """Return `map` in a form whose `converted` copy runs on the tensors of the namespace `xp`."""
-    columns = (map.per_column(each) for each in (map.centre, map.remainder, map.spread))
-    common: Any = (*columns, map.amplification, map.keeps_shape)
+    names = ("mean", "remainder", "std")
+    common: dict[str, Any] = {name: map.per_column(getattr(map, name)) for name in names}
+    common |= {"amplification": map.amplification, "library": xp.__name__}
     if isinstance(map, BlockMap):
         partition = map.partition
         order = np.concatenate([partition.columns(each).ravel() for each in partition.regions])
-        blocks: Any = (*common, partition, map.whitening, map.coloring)
-        return GatheredMap(*blocks, order=order, places=np.argsort(order), library=xp.__name__)
+        common |= {"whitening": map.whitening, "coloring": map.coloring}
+        return GatheredMap(partition=partition, order=order, places=np.argsort(order), **common)
     if isinstance(map, ConvMap):
-        responses = (_unfolded(map.response(back)) for back in (False, True))
-        filters: Any = (*common, map.shape, map.channel, *responses)
-        return FourierMap(*filters, library=xp.__name__)
+        there, back = (_unfolded(map.response(back)) for back in (False, True))
+        common |= {"shape": map.shape, "channel": map.channel}
+        return FourierMap(whitening=there, coloring=back, **common)
     return map
 
 
@@ -118,6 +115,6 @@ def _unfolded(response: Array) -> Array:
     """Lay a response out from the cosine transform's frequencies over the FFT's."""
     for axis, length in enumerate(response.shape[2:], 2):
         waves = np.arange(length + 1 if axis == response.ndim - 1 else 2 * length)
-        # The response is even. A mirrored picture has nothing at the highest frequency.
+        # The response is even. A mirrored image has nothing at the highest frequency.
         response = response.take(np.minimum(waves, 2 * length - waves).clip(max=length - 1), axis)
     return response

@@ -8,8 +8,10 @@ import numpy as np
 
 from sphering.core.layout import Layout
 from sphering.core.partition import Partition, grouped, tiled
+from sphering.core.precision import InputPrecision
+from sphering.errors import DATA, Argument, InputError, Phrase, not_allowed
 
-_WAYS = {"block_shape": "BlockWhitener", "kernel_size": "ConvWhitener"}
+_ESTIMATORS = {"block_shape": "BlockWhitener", "kernel_size": "ConvWhitener"}
 
 
 class Window(NamedTuple):
@@ -34,7 +36,7 @@ class Window(NamedTuple):
     @property
     def owner(self) -> str:
         """The estimator's name."""
-        return _WAYS[self.argument]
+        return _ESTIMATORS[self.argument]
 
     @property
     def is_kernel(self) -> bool:
@@ -48,7 +50,7 @@ class Window(NamedTuple):
 
     def checked(self) -> "Window":
         """Refuse an impossible argument. Return the same window in plain tuples and numbers."""
-        if self.argument not in _WAYS or (self.is_kernel and not self.shared):
+        if self.argument not in _ESTIMATORS or (self.is_kernel and not self.shared):
             raise ValueError(f"{self.argument!r} describes no window.")
         if not isinstance(self.shared, bool | np.bool_):
             raise ValueError(f"shared={self.shared!r} is not allowed. Pass True or False.")
@@ -68,7 +70,7 @@ class Window(NamedTuple):
             raise ValueError(
                 f"{self.argument}={self.size} is for samples with {count} pixel axes and perhaps "
                 f"one of channels, and X has samples of shape {shape}. Pass a size for each pixel "
-                "axis; if X is a single picture, pass X[None]."
+                "axis; if X is a single image, pass X[None]."
             )
         if abs(self.channel_axis) > len(shape):
             raise ValueError(
@@ -115,16 +117,29 @@ class Window(NamedTuple):
             )
         return groups
 
+    def layout(self, samples: Layout) -> Layout:
+        """Describe one tile of these samples, or one patch, whose channels come first."""
+        shape = list(self.extent(samples.shape))
+        if self.is_kernel:
+            channel = self.channel(samples.shape)
+            shape.insert(0, 1 if channel is None else shape.pop(channel))
+        eps, tiny, tolerance = precision = samples.precision
+        if np.ndim(eps):
+            precision = InputPrecision(np.max(eps), np.max(tiny), tolerance)
+        return Layout(tuple(shape), samples.dtype, precision)
+
     def check_fits(self, layout: Layout) -> None:
         """Refuse to fit samples that are smaller than the window, which is mostly a slip."""
         shape = layout.shape
         if len(shape) == 1 and len(self.extent(shape)) == 1 and (self.is_kernel or not self.shared):
             return
         if any(size > length for size, length in zip(self.extent(shape), shape, strict=True)):
-            raise ValueError(
-                f"X has samples of shape {shape}, too small for {self.argument}={self.size}. Pass "
-                "a smaller one. If X is a single picture, pass X[None]; if its channels come "
-                "before its pixels, pass channel_axis=1."
+            size = Argument(self.argument, self.size)
+            raise InputError(
+                Phrase("{} has samples of shape {}, too small for {}", DATA, str(shape), size),
+                "pass a smaller one",
+                Phrase("{} if X is a single image", Argument("X[None]")),
+                Phrase("{} if the channels come before the pixels", Argument("channel_axis", 1)),
             )
 
     def shape_of(self, fitted: Layout, given: Layout) -> tuple[int, ...]:
@@ -141,16 +156,16 @@ class Window(NamedTuple):
         same_axes = len(given.shape) == len(expected)
         if same_axes and all(a in ("any", b) for a, b in zip(expected, given.shape, strict=True)):
             return given.shape
-        fix = "Pass pictures with the same axes and channels; if X is a single one, pass X[None]."
+        fix = "Pass images with the same axes and channels; if X is a single one, pass X[None]."
         if same_axes and not self.shared:
-            fix = "Pass pictures of that shape, or fit with shared=True, which serves any size."
+            fix = "Pass images of that shape, or fit with shared=True, which serves any size."
         raise ValueError(
             f"X has samples of shape {given.shape}, but {self.owner} is expecting "
             f"({', '.join(map(str, expected))}). {fix}"
         )
 
     def _sizes(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """One number means a run of a table's columns, or a square on a picture."""
+        """One number means a run of a table's columns, or a square on an image."""
         return (self.size,) * min(len(shape), 2) if isinstance(self.size, int) else self.size
 
     def _plain_size(self) -> Any:
@@ -172,7 +187,7 @@ class Window(NamedTuple):
         allowed = "a whole number of 1 or more, one for each pixel axis, or lists of columns"
         if self.is_kernel:
             allowed = "an odd number, so that the kernel has a middle, or one for each pixel axis"
-        raise ValueError(f"{self.argument}={size!r} is not allowed. Pass {allowed}.")
+        raise not_allowed(self.argument, size, f"pass {allowed}")
 
 
 def _is_whole(value: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sphering.containers import open_data
 from sphering.core.layout import Layout
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation, Transform
@@ -12,12 +13,9 @@ from sphering.core.precision import DOUBLE, Array
 from sphering.diagnostics.projection import component_name, feature_names, model_of
 from sphering.diagnostics.whiteness import whiteness
 from sphering.model import Model
-from sphering.sources import as_source, require_square
-from sphering.sources.arrays import ArrayRows
-from sphering.sources.base import Source
+from sphering.runtime import memory
 from sphering.sources.checks import check_finite
-from sphering.sources.kernels import Block
-from sphering.sources.sums import summed
+from sphering.sources.protocol import Block, Source
 
 
 class Side(NamedTuple):
@@ -30,19 +28,19 @@ class Side(NamedTuple):
     @classmethod
     def of(cls, X: Any) -> "Side":
         """Return the columns of any input that `fit` takes."""
-        source = as_source(X)
-        return cls(source, feature_names(source))
+        data = open_data(X)
+        return cls(data.source, feature_names(data))
 
     def moments(self, columns: Array) -> Moments:
         """Return the moments of these columns, in one pass."""
-        return summed(partial(_moments, self._picker(), columns), self.source)
+        return self.source.sum_blocks(partial(_moments, self._picker(), columns))
 
     def values(self, columns: Array) -> Array:
         """Return these columns, in one pass. Rows that were left out are NaN."""
-        return np.concatenate(summed(partial(_values, self._picker(), columns), self.source))
+        return np.concatenate(self.source.sum_blocks(partial(_values, self._picker(), columns)))
 
     def _picker(self) -> "_Picker":
-        return _Picker(self.source.layout, self.operation)
+        return _Picker(self.source.traits.layout, self.operation)
 
 
 class _Picker(NamedTuple):
@@ -57,7 +55,7 @@ class _Picker(NamedTuple):
 def before_after(est: Any, X: Any) -> tuple[Side, Side]:
     """Return the columns of X, and those of its scores."""
     model = model_of(est)
-    source = model.open(X)
+    source = model.open(X).source
     transform = Transform(model.map, (model.map.n_outputs,), DOUBLE, DOUBLE)
     return Side(source, feature_names(model)), Side(source, _score_names(model), transform)
 
@@ -67,8 +65,8 @@ def score_whiteness(est: Any, X: Any) -> float:
     model = model_of(est)
     after = before_after(model, X)[1]
     columns = np.arange(len(after.names))
-    if model.spectrum.units.rows > len(columns):
-        require_square(len(columns))
+    if model.spectrum.stats.rows > len(columns):
+        memory.require_moments(len(columns))
         scores: Any = after.moments(columns)
     else:
         scores = after.values(columns)
@@ -83,9 +81,7 @@ def _score_names(model: Model) -> tuple[str, ...]:
 
 
 def _moments(pick: _Picker, columns: Array, block: Block) -> Moments:
-    part = ArrayRows(pick(block, columns))
-    part.weights = block.weights
-    return part.moments(precise=True)
+    return open_data(pick(block, columns), 0, block.weights).source.moments(precise=True)
 
 
 def _values(pick: _Picker, columns: Array, block: Block) -> list[Array]:

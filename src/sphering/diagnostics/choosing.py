@@ -52,12 +52,12 @@ def picks(est: Any, *, patient: bool = False) -> dict[str, int]:
     Unless `patient`, parallel analysis is left out where its simulation would take long.
     """
     model = model_of(est)
-    variances, units = model.all_variances, model.spectrum.units
+    variances, stats = model.all_variances, model.spectrum.stats
     if variances is None:
         return {}
-    is_long = min(units.rows, len(variances)) ** 2 * len(variances) > _QUICK_SIMULATION
-    left_out = {"mle": units.rows < len(variances), "parallel": is_long and not patient}
-    return {name: rule(variances, units) for name, rule in RULES.items() if not left_out.get(name)}
+    is_long = min(stats.rows, len(variances)) ** 2 * len(variances) > _QUICK_SIMULATION
+    left_out = {"mle": stats.rows < len(variances), "parallel": is_long and not patient}
+    return {name: rule(variances, stats) for name, rule in RULES.items() if not left_out.get(name)}
 
 
 def by_count(rules: dict[str, int]) -> dict[int, list[str]]:

@@ -6,16 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sphering.containers.batches import Batches
 from sphering.core.layout import Layout
 from sphering.core.local_maps import BlockMap
-from sphering.core.maps import DenseMap, LowRankMap
+from sphering.core.maps import DenseMap, FactoredMap
 from sphering.core.precision import Array
 from sphering.diagnostics.projection import model_of
 from sphering.model import Model
-from sphering.model.fitted import unwrapped
-from sphering.model.local import ConvModel, LocalModel, SharedModel
-from sphering.sources.batches import Batches
-from sphering.sources.rows import Rows
+from sphering.model.model import unwrapped
 
 # An axis this short is taken for colours, whether it comes first or last.
 _MOST_COLOURS = 4
@@ -32,13 +30,13 @@ class RoundTrip(NamedTuple):
     restored: Array
 
 
-def any_model(est: Any) -> Model | LocalModel:
+def any_model(est: Any) -> Model:
     """Return the model of any estimator."""
     model = unwrapped(est)
-    return model if isinstance(model, LocalModel) else model_of(est)
+    return model if isinstance(model, Model) else model_of(est)
 
 
-def channel_axis(model: Model | LocalModel) -> int | None:
+def channel_axis(model: Model) -> int | None:
     """Return the axis of a sample that holds its channels, or refuse what is not an image."""
     if not has_images(model):
         raise ValueError(
@@ -46,15 +44,15 @@ def channel_axis(model: Model | LocalModel) -> int | None:
             "Fit an array of shape (n, height, width) or (n, height, width, channels)."
         )
     shape = model.layout.shape
-    if isinstance(model, LocalModel):
+    if model.window:
         return model.window.channel(shape)
     return None if len(shape) == 2 else 0 if shape[0] <= _MOST_COLOURS < shape[2] else 2
 
 
-def has_images(model: Model | LocalModel) -> bool:
+def has_images(model: Model) -> bool:
     """Tell whether the samples have two pixel axes, and perhaps one of channels."""
     shape = model.layout.shape
-    if isinstance(model, LocalModel):
+    if model.window:
         return len(shape) - (model.window.channel(shape) is not None) == 2
     if len(shape) != 3:
         return len(shape) == 2
@@ -62,7 +60,7 @@ def has_images(model: Model | LocalModel) -> bool:
     return min(shape[0], shape[2]) <= _MOST_COLOURS or shape[2] < min(shape[:2])
 
 
-def round_trips(model: Model | LocalModel, X: Any, count: int) -> list[RoundTrip]:
+def round_trips(model: Model, X: Any, count: int) -> list[RoundTrip]:
     """Transform and reconstruct the first `count` images of X, with the default dtypes."""
     axis, found = channel_axis(model), []
     for row, layout in _first(model, X, count):
@@ -81,34 +79,31 @@ def round_trips(model: Model | LocalModel, X: Any, count: int) -> list[RoundTrip
 
 def reconstructions(model: Model, image: Any, counts: Sequence[int]) -> tuple[Array, list[Array]]:
     """Return the image, and what the first k components keep of it for each k in `counts`."""
-    axis, shape, (_, axes, *_) = channel_axis(model), model.layout.shape, model.spectrum
-    units, row = model.spectrum.units, np.asarray(image)
+    axis, shape, axes = channel_axis(model), model.layout.shape, model.spectrum.axes
+    stats, row = model.spectrum.stats, np.asarray(image)
     if row.shape != shape:
         raise ValueError(f"The image has shape {row.shape}. Pass one of the fitted {shape}.")
-    along = axes @ ((row.ravel() - units.centre) / units.scale)
-    kept = (units.centre + (along[:k] @ axes[:k]) * units.scale for k in counts)
+    along = axes @ ((row.ravel() - stats.mean) / stats.scale)
+    kept = (stats.mean + (along[:k] @ axes[:k]) * stats.scale for k in counts)
     return _channels_last(row, shape, axis), [_channels_last(each, shape, axis) for each in kept]
 
 
-def components(model: Model | LocalModel, count: int) -> tuple[list[Array], Array]:
+def components(model: Model, count: int) -> tuple[list[Array], Array]:
     """Return the leading axes of the images, tiles or patches, and their shares of variance."""
     axis = channel_axis(model)
-    piece = model.piece if isinstance(model, SharedModel | ConvModel) else model
-    if not isinstance(piece, Model):
-        raise ValueError(
-            "Each tile has components of its own. Fit with shared=True to see one set."
-        )
-    axis = 0 if isinstance(model, ConvModel) else axis
-    axes = [_channels_last(each, piece.layout.shape, axis) for each in piece.spectrum.axes[:count]]
-    return axes, piece.spectrum.ratios[:count]
+    spectrum, axis = model.spectrum, axis if model.kernel is None else 0
+    axes = [
+        _channels_last(each, spectrum.stats.layout.shape, axis) for each in spectrum.axes[:count]
+    ]
+    return axes, spectrum.ratios[:count]
 
 
-def filters(model: Model | LocalModel) -> list[Array]:
+def filters(model: Model) -> list[Array]:
     """Return the weights that make each channel of one output pixel, near the middle."""
     axis = channel_axis(model)
-    if isinstance(model, ConvModel):
+    if model.kernel is not None:
         return list(np.moveaxis(model.kernel, 1, -1))
-    if model.settings.form.startswith("pca"):
+    if not model.settings.whitening.method.keeps_shape:
         raise ValueError("The filters of the PCA forms are their components. Use plot.components.")
     shape, rows_of = _whitening_rows(model)
     cells = _channels_last(np.arange(np.prod(shape)), shape, axis)
@@ -117,7 +112,7 @@ def filters(model: Model | LocalModel) -> list[Array]:
     return list(rows_of(cells[y, x])[:, near])
 
 
-def _whitening_rows(model: Model | LocalModel) -> tuple[tuple[int, ...], Callable[[Array], Array]]:
+def _whitening_rows(model: Model) -> tuple[tuple[int, ...], Callable[[Array], Array]]:
     """Return the shape that W whitens, an image or its middle tile, and a getter of rows of W."""
     map = model.map
     if isinstance(map, BlockMap):
@@ -126,7 +121,7 @@ def _whitening_rows(model: Model | LocalModel) -> tuple[tuple[int, ...], Callabl
         return region.tile, lambda cells: matrices[middle % len(matrices), cells]
     if isinstance(map, DenseMap):
         return model.layout.shape, lambda cells: map.whitening[cells]
-    assert isinstance(map, LowRankMap)
+    assert isinstance(map, FactoredMap)
     columns, transposed = np.arange(model.layout.width), map.transposed()
     return model.layout.shape, lambda cells: transposed.inverse(1.0 * (cells[:, None] == columns))
 
@@ -166,7 +161,7 @@ def _channels_last(values: Array, shape: tuple[int, ...], axis: int | None) -> A
     return sample[..., None] if axis is None else np.moveaxis(sample, axis, -1)
 
 
-def _first(model: Model | LocalModel, X: Any, count: int) -> list[tuple[Array, Layout]]:
+def _first(model: Model, X: Any, count: int) -> list[tuple[Array, Layout]]:
     """Return the first samples as (1, d) rows. Those of a list or of batches may differ in size."""
     batches = X if isinstance(X, Batches | Iterator) else [X]
     if isinstance(X, list | tuple):
@@ -174,14 +169,10 @@ def _first(model: Model | LocalModel, X: Any, count: int) -> list[tuple[Array, L
 
     def rows() -> Iterator[tuple[Array, Layout]]:
         for batch in batches:
-            source = model.open(batch)
-            if not isinstance(source, Rows):
-                source = model.open(np.asarray(batch[:count]))
-            assert isinstance(source, Rows)
-            for index in range(source.n_rows):
-                row = source.read(slice(index, index + 1))
-                if np.isfinite(row).all():
-                    yield row, source.layout
+            data = model.open(batch)
+            if data.rows.traits.is_partitioned:
+                data = model.open(np.asarray(batch[:count]))
+            yield from ((row[None], data.layout) for row in data.complete_rows())
 
     if not (found := list(islice(rows(), count))):
         raise ValueError("X has no complete image to show. Pass some.")

@@ -4,17 +4,18 @@
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
+from sphering.core.error_model import eigenvalue_error
 from sphering.core.linalg import extend_basis
-from sphering.core.precision import ROUNDOFF, Array, blur
+from sphering.core.precision import ROUNDOFF
 from sphering.core.spectrum import Spectrum
-from sphering.sources.base import Source
+from sphering.core.tail import Tail
+from sphering.sources.protocol import Source
 
 # Random directions that measure the dropped variances where the solver did not. With as many as
-# there are dropped directions the answer is exact; with fewer, a spread is off by under √(2/128).
+# there are dropped directions the answer is exact; with fewer, θ₂ is off by under √(2/128).
 _PROBES = 128
 
 # Where nothing but rounding was dropped, a residual is real from this many times the noise.
@@ -24,53 +25,46 @@ _NOISE_MARGIN = 5
 _LEAST_FREEDOM = 3
 
 
-class Dropped(NamedTuple):
-    """How unevenly the residual is spread: θ₂ / θ₁² and θ₃ / θ₁³."""
-
-    second: float = 1
-    third: float = 1
-
-    @classmethod
-    def of(cls, variances: Array) -> "Dropped":
-        """Describe these dropped variances. Those too small to be told apart count as one."""
-        if not variances.any():
-            return cls()
-        shares = variances / variances.sum()
-        return cls((shares**2).sum(), (shares**3).sum())
-
-    @classmethod
-    def measured(cls, fitted: Source, spectrum: Spectrum) -> "Dropped":
-        """Estimate both as traces, from random directions outside the axes: two passes."""
-        units, axes, random = spectrum.units, spectrum.axes, np.random.default_rng(0)
-        width = axes.shape[1]
-        room = width - len(axes)
-        probes = extend_basis(random.standard_normal((min(_PROBES, room), width)), axes, random)
-        products = fitted.product(units, probes / units.scale, precise=True)
-        first = products[:, width:].trace() * room / len(probes)
-        if not first:
-            return cls()
-        images = products[:, :width] / units.scale / first
-        images -= (images @ axes.T) @ axes
-        third = fitted.product(units, images / units.scale, precise=True, back=False).trace()
-        return cls(np.vdot(images, images) * room / len(probes), third / first * room / len(probes))
+def measured_tail(fitted: Source, spectrum: Spectrum) -> Tail:
+    """Estimate θ₂ and θ₃ as traces, from random directions outside the axes: two passes."""
+    stats, axes, random = spectrum.stats, spectrum.axes, np.random.default_rng(0)
+    width = axes.shape[1]
+    room = width - len(axes)
+    probes = extend_basis(random.standard_normal((min(_PROBES, room), width)), axes, random)
+    products = fitted.product(stats, probes / stats.scale, precise=True)
+    first = products[:, width:].trace() * room / len(probes)
+    if not first:
+        return Tail()
+    images = products[:, :width] / stats.scale / first
+    images -= (images @ axes.T) @ axes
+    third = fitted.product(stats, images / stats.scale, precise=True, back=False).trace()
+    return Tail(np.vdot(images, images) * room / len(probes), third / first * room / len(probes))
 
 
-def t2_limit(spectrum: Spectrum, alpha: float, center: bool) -> float:
-    """Return k (n + 1)(n − 1) / (n (n − k)) times the quantile of F(k, n − k), for ddof = 1."""
+def t2_limit(spectrum: Spectrum, alpha: float, *, fitted: bool) -> float:
+    """Return the limit for the `fitted` rows, or for new ones. With ddof = 1 and a centred fit:
+
+    fitted: (n − 1)² / n times the quantile of Beta(k / 2, (n − k − 1) / 2);
+    new: k (n + 1)(n − 1) / (n (n − k)) times the quantile of F(k, n − k).
+
+    A fitted row pulls the mean and the axes toward itself, so its T² cannot reach the second.
+    """
     from scipy.special import betainccinv
 
-    units, count = spectrum.units, spectrum.rank
+    stats, count = spectrum.stats, spectrum.rank
     if not count:
         return 0.0
-    # Shrinkage can fill more directions than the rows span.
-    freedom = max(1, units.sample_size - center - count + 1)
-    share = betainccinv(count / 2, freedom / 2, alpha)
+    freedom, bessel = stats.sample_size - stats.centred, stats.divisor / stats.weight
+    # Where the components take all the freedom, every fitted row has the same T².
+    if fitted and freedom > count:
+        return float(betainccinv(count / 2, (freedom - count) / 2, alpha) * freedom * bessel)
+    share = betainccinv(count / 2, max(1, freedom - count + 1) / 2, alpha)
     with np.errstate(divide="ignore"):
         odds = share / (1 - share)
-    return float(odds * (units.sample_size + center) * units.divisor / units.weight)
+    return float(odds * (stats.sample_size + stats.centred) * bessel)
 
 
-def q_limit(spectrum: Spectrum, dropped: Dropped, alpha: float) -> float:
+def q_limit(spectrum: Spectrum, tail: Tail, alpha: float) -> float:
     """Return the limit for rows that have just the spectrum's variances, as the fitted ones do.
 
     It is θ₁ + (χ²ₕ − h) θ₃ / θ₂, with h = θ₂³ / θ₃²: the shifted, scaled χ² that has Q's first
@@ -78,18 +72,18 @@ def q_limit(spectrum: Spectrum, dropped: Dropped, alpha: float) -> float:
     """
     from scipy.special import chdtri
 
-    units, (count, width) = spectrum.units, spectrum.axes.shape
+    stats, (count, width) = spectrum.stats, spectrum.axes.shape
     if count == width:
         return 0.0
     if not spectrum.residual:
-        noise = _NOISE_MARGIN**2 * units.noise @ units.noise
-        return float(noise + blur(ROUNDOFF, units.total, units.total))
-    second, third = dropped
+        noise = _NOISE_MARGIN**2 * np.maximum(stats.noise_bounds.upper, stats.noise**2).sum()
+        return float(noise + eigenvalue_error(ROUNDOFF, stats.total, stats.total))
+    second, third = tail
     h = second**3 / third**2
     return float(spectrum.residual * (1 + (chdtri(h, alpha) - h) * third / second))
 
 
-def new_q_limit(spectrum: Spectrum, dropped: Dropped, alpha: float, center: bool) -> float:
+def new_q_limit(spectrum: Spectrum, tail: Tail, alpha: float) -> float:
     """Return the limit for new rows, or infinity if the fit had too few rows to set one.
 
     The axes lean toward the fitted rows, so those lie nearer to them than new ones. To first order,
@@ -99,31 +93,31 @@ def new_q_limit(spectrum: Spectrum, dropped: Dropped, alpha: float, center: bool
     """
     from scipy.special import fdtri
 
-    units, (count, width) = spectrum.units, spectrum.axes.shape
-    rows = units.sample_size
+    stats, (count, width) = spectrum.stats, spectrum.axes.shape
+    rows, center = stats.sample_size, stats.centred
     spare = rows - center - count
     if count == width or (spare > 0 and not spectrum.residual):
-        return q_limit(spectrum, dropped, alpha)
+        return q_limit(spectrum, tail, alpha)
     if spare < _LEAST_FREEDOM:
         return math.inf
-    taken = 1 + dropped.second * spectrum.residual / spectrum.variances
+    taken = 1 + tail.second * spectrum.residual / spectrum.variances
     left = max(spare / 2, rows - center - taken.sum())  # Past that, first order overshoots.
     leaks = taken / left
     first = 1 + leaks.sum()
-    second, third = _unbiased(dropped, spare, width - count)
+    second, third = _unbiased(tail, spare, width - count)
     second, third = second * first**2 + (leaks**2).sum(), third * first**3 + (leaks**3).sum()
     h = second**3 / third**2
     # The upper quantile of F is the inverse of a lower one, which keeps a small alpha's digits.
     quantile = first + h * (1 / fdtri(h * spare, h, alpha) - 1) * third / second
-    true = spectrum.residual * units.divisor / units.weight * rows / left
+    true = spectrum.residual * stats.divisor / stats.weight * rows / left
     return float(true * (1 + center / rows) * quantile)
 
 
-def _unbiased(dropped: Dropped, m: float, room: int) -> Dropped:
+def _unbiased(tail: Tail, m: float, room: int) -> Tail:
     """Undo the scatter that m degrees of freedom add to `room` variances, by Wishart's moments."""
-    second, third = dropped
+    second, third = tail
     third = (third - 3 * second / m + 2 / m**2) / (
         (1 - 1 / m) * (1 - 2 / m) * (1 + 2 / m) * (1 + 4 / m)
     )
     second = max(1 / room, (m * second - 1) / (m + 1 - 2 * second))
-    return Dropped(second, min(max(third, second**2), second**1.5))
+    return Tail(second, min(max(third, second**2), second**1.5))

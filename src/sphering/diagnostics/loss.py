@@ -1,4 +1,4 @@
-"""What is lost on the way back, as squared errors in the original units."""
+"""What a reconstruction loses, as squared errors in the original units."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,9 +7,8 @@ import numpy as np
 
 from sphering.core import operations
 from sphering.core.precision import DOUBLE, Array
-from sphering.diagnostics.projection import Projection, model_of, on_host
-from sphering.sources.kernels import Block
-from sphering.sources.sums import summed
+from sphering.diagnostics.projection import Projection, model_of
+from sphering.sources.protocol import Block
 
 
 class Loss(NamedTuple):
@@ -33,14 +32,14 @@ class Loss(NamedTuple):
 def loss(est: Any, X: Any) -> Loss:
     """Measure the loss of the rows of X, in two passes."""
     model = model_of(est)
-    source, spectrum = model.open(X), model.spectrum
-    by_row = on_host(model.reconstruction_error(source), source)
+    data, spectrum = model.open(X), model.spectrum
+    squared_error = operations.SquaredError(model.map, (), DOUBLE, DOUBLE)
+    by_row = data.compute(squared_error)
     if np.isnan(by_row).all():
-        raise ValueError("X has no whole row to measure the loss of. Pass some.")
-    steps = spectrum.axes * spectrum.units.scale
-    there_and_back = operations.Loss(model.map, (), DOUBLE, DOUBLE)
-    work = partial(_sums, Projection(spectrum), steps, steps @ steps.T, there_and_back)
-    count, *sums = summed(work, source)
+        raise ValueError("X has no complete row to measure the loss of. Pass some.")
+    steps = spectrum.axes * spectrum.stats.scale
+    work = partial(_sums, Projection(spectrum), steps, steps @ steps.T, squared_error)
+    count, *sums = data.source.sum_blocks(work)
     means = np.array(sums) / count
     return Loss(np.cumsum(means[len(steps) :: -1])[::-1], means[len(steps) + 1 :], by_row)
 
@@ -48,20 +47,24 @@ def loss(est: Any, X: Any) -> Loss:
 def fitted_loss(est: Any) -> Array:
     """Return `Loss.by_k` for the fitted rows, without them, and past k as far as the fit knows."""
     model = model_of(est)
-    units = model.spectrum.units
-    if units.standardised:
+    stats = model.spectrum.stats
+    if stats.standardised:
         spectrum = model.complete
-        gains = spectrum.variances * (spectrum.axes**2 @ units.spread**2)
-        rest = max(0, units.spread**2 @ units.live - gains.sum()) if spectrum.residual else 0
+        gains = spectrum.variances * (spectrum.axes**2 @ stats.std**2)
+        rest = max(0, stats.std**2 @ stats.nonconstant - gains.sum()) if spectrum.residual else 0
     elif model.all_variances is None:
         gains, rest = model.spectrum.variances, model.spectrum.residual
     else:
-        gains, rest = model.all_variances[: max(units.rows, len(model.spectrum.variances))], 0
-    return np.cumsum([rest, *gains[::-1]])[::-1] * (units.divisor / units.weight)
+        gains, rest = model.all_variances[: max(stats.rows, len(model.spectrum.variances))], 0
+    return np.cumsum([rest, *gains[::-1]])[::-1] * (stats.divisor / stats.weight)
 
 
 def _sums(
-    projection: Projection, steps: Array, overlaps: Array, model: operations.Loss, block: Block
+    projection: Projection,
+    steps: Array,
+    overlaps: Array,
+    model: operations.SquaredError,
+    block: Block,
 ) -> Array:
     """Return the count, what dropping each component adds, the last loss, and each feature's.
 

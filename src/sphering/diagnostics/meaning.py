@@ -3,6 +3,7 @@
 The contributions and qualities (cos²) are those of FactoMineR, as fractions and not percentages.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,27 @@ from sphering.core.spectrum import Spectrum
 from sphering.diagnostics.projection import Projection, model_of
 
 # A column dominates by its units, and not just by varying more, if it holds this share of the
-# variance and its spread is this many times the others' median. Petal length holds 68% of the
-# variance of iris, in the same units as the rest, at 2.3 times their spread.
+# variance and its standard deviation is this many times the others' median. Petal length holds
+# 68% of the variance of iris, in the same units as the rest, at 2.3 times that median.
 _DOMINANT_SHARE = 0.5
-_DOMINANT_SPREAD = 5
+_DOMINANT_STD = 5
 
 
 def coordinates(est: Any, X: Any, components: list[int]) -> Array:
     """Return the rows' coordinates on some components, before any whitening."""
     model = model_of(est)
     variances, axes = model.spectrum.variances[components], model.spectrum.axes[components]
-    return Projection(model.spectrum._replace(variances=variances, axes=axes)).of(model.open(X))
+    return model.open(X).compute(
+        Projection(replace(model.spectrum, variances=variances, axes=axes))
+    )
 
 
 def correlations(est: Any) -> Array:
     """Return uⱼₖ √λₖ / sdⱼ, of shape (d, k); 0 for a constant feature or a null component."""
     spectrum = model_of(est).spectrum
-    units = spectrum.units
+    stats = spectrum.stats
     found = spectrum.axes.T * np.sqrt(spectrum.variances)
-    found *= (units.live / np.sqrt(units.column_variances))[:, None]
+    found *= (stats.nonconstant / np.sqrt(stats.variances))[:, None]
     return np.clip(found, -1, 1, out=found)
 
 
@@ -43,7 +46,7 @@ def contributions(est: Any, X: Any = None) -> Array:
     spectrum = model.spectrum
     if X is None:
         return spectrum.axes.T**2 * (spectrum.variances > 0)
-    return _Contributions(spectrum).of(model.open(X))
+    return model.open(X).compute(_Contributions(spectrum))
 
 
 def qualities(est: Any, X: Any = None) -> Array:
@@ -52,7 +55,9 @@ def qualities(est: Any, X: Any = None) -> Array:
     With X, return the share of each row's squared distance from the centre, tᵢₖ² / ‖yᵢ‖².
     """
     model = model_of(est)
-    return correlations(model) ** 2 if X is None else _Qualities(model.spectrum).of(model.open(X))
+    return (
+        correlations(model) ** 2 if X is None else model.open(X).compute(_Qualities(model.spectrum))
+    )
 
 
 def telling_features(points: Array, most: int) -> list[int]:
@@ -72,20 +77,20 @@ def telling_features(points: Array, most: int) -> list[int]:
 
 def dominant_feature(est: Any) -> tuple[int, float] | None:
     """Return the column whose units dominate a fit and its share of the variance, if one does."""
-    units = model_of(est).spectrum.units
-    variances = units.column_variances * units.live
+    stats = model_of(est).spectrum.stats
+    variances = stats.variances * stats.nonconstant
     column = int(variances.argmax())
-    others = np.delete(variances, column)[np.delete(units.live, column)]
-    if not len(others) or variances[column] < _DOMINANT_SPREAD**2 * np.median(others):
+    others = np.delete(variances, column)[np.delete(stats.nonconstant, column)]
+    if not len(others) or variances[column] < _DOMINANT_STD**2 * np.median(others):
         return None
-    share = float(variances[column] / units.total)
+    share = float(variances[column] / stats.total)
     return (column, share) if share > _DOMINANT_SHARE else None
 
 
 class _Contributions(Projection):
     def __init__(self, spectrum: Spectrum) -> None:
         super().__init__(spectrum)
-        self.sizes = np.where(self.variances > 0, self.variances, np.inf) * spectrum.units.divisor
+        self.sizes = np.where(self.variances > 0, self.variances, np.inf) * spectrum.stats.divisor
 
     def figures(self, rows: Array, scores: Array) -> Array:
         return scores**2 / self.sizes

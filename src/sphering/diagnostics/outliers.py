@@ -1,4 +1,4 @@
-"""Odd rows: far along the components (Hotelling's T²), or far from them (the residual Q)."""
+"""Outliers: far along the components (Hotelling's T²), or far from them (the residual Q)."""
 
 import math
 from dataclasses import dataclass
@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core.caching import cached_property
+from sphering.containers import on_host, open_data
+from sphering.containers.base import Container
+from sphering.containers.checks import checked_weights
 from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
+from sphering.core.tail import Tail
 from sphering.diagnostics import limits
 from sphering.diagnostics.projection import Projection, model_of
 from sphering.model import Model
-from sphering.sources import as_source
-from sphering.sources.base import Source
-from sphering.sources.checks import checked_weights
+from sphering.runtime.caching import cached_property
+from sphering.sources.protocol import Source
 
 # Rows whose sums of T² and of Q are within this share of the fitted rows' are taken for those.
 # Others that come so near are so many that their limit is the same.
@@ -35,7 +37,7 @@ class Outliers:
     t2_limit, q_limit : float
         What a share `alpha` of Gaussian rows would exceed. Q's is infinite where it is unknown.
     were_fitted : bool
-        Whether these rows have the fit's own variances. Q's limit for any others is wider.
+        Whether these rows have the fit's own variances. The limits for any others are wider.
     """
 
     t2: Array
@@ -45,7 +47,7 @@ class Outliers:
     alpha: float
     were_fitted: bool
     _spectrum: Spectrum
-    _source: Source
+    _data: Container
 
     @property
     def flagged(self) -> Array:
@@ -72,17 +74,17 @@ class Outliers:
     @cached_property
     def t2_by_feature(self) -> Array:
         """Each feature's part of T², (t Λ^-½ U)ⱼ², of shape (n, d). It reads X again."""
-        return _T2Parts(self._spectrum, self._spectrum.axes.shape[1:]).of(self._source)
+        return self._data.compute(_T2Parts(self._spectrum, self._spectrum.axes.shape[1:]))
 
     @cached_property
     def q_by_feature(self) -> Array:
         """Each feature's part of Q, its squared residual, of shape (n, d). It reads X again."""
-        return _QParts(self._spectrum, self._spectrum.axes.shape[1:]).of(self._source)
+        return self._data.compute(_QParts(self._spectrum, self._spectrum.axes.shape[1:]))
 
     @cached_property
     def main_features(self) -> Array:
         """The features with the largest parts of T² and of Q, of shape (n, 2). It reads X again."""
-        found = _MainFeatures(self._spectrum, (2,)).of(self._source)
+        found = self._data.compute(_MainFeatures(self._spectrum, (2,)))
         return np.nan_to_num(found, nan=-1).astype(np.intp)
 
     def __repr__(self) -> str:
@@ -101,10 +103,15 @@ def outliers(
         raise ValueError(f"alpha={alpha!r} is not allowed. Pass a number between 0 and 1.")
     model = model_of(est)
     found = judge(model, X, alpha, model.spectrum.rank, fitted, sample_weight)
-    if model.all_variances is None and math.isinf(found.q_limit) and fitted is None:
+    if (
+        math.isinf(found.q_limit)
+        and model.all_variances is None
+        and not model.spectrum.tail
+        and fitted is None
+    ):
         raise ValueError(
-            f"Q's limit depends on the dropped variances, and the solver {model.plan.solver!r} "
-            "sought only the kept ones. Pass the fitted rows too, with any weights that they had: "
+            "Q's limit depends on the dropped variances, which this model's file does not hold. "
+            "Pass the fitted rows too, with any weights that they had: "
             "outliers(X, fitted=rows, sample_weight=weights)."
         )
     return found
@@ -114,54 +121,54 @@ def judge(
     model: Model, X: Any, alpha: float, count: int, fitted: Any = None, sample_weight: Any = None
 ) -> Outliers:
     """Judge the rows of X by the first `count` components. Q's limit may be unknown."""
-    source, spectrum, center = model.open(X), model.spectrum.leading(count), model.settings.center
-    distances = _Distances(spectrum, (2,)).of(source)
+    data, spectrum = model.open(X), model.spectrum.leading(count)
+    distances = data.compute(_Distances(spectrum, (2,)))
     weights = sample_weight if fitted is None or fitted is X else None
     were_fitted = _are_fitted(distances, weights, spectrum)
-    dropped = None
     if model.all_variances is not None:
-        dropped = limits.Dropped.of(model.all_variances[count:])
-    elif were_fitted and source.rereadable:
-        dropped = limits.Dropped.measured(_weighted(model, X, weights), spectrum)
+        tail: Tail | None = Tail.of(model.all_variances[count:])
+    elif were_fitted and data.rows.traits.rereadable:
+        tail = limits.measured_tail(_weighted(data, weights), spectrum)
     elif fitted is not None:
-        dropped = limits.Dropped.measured(_checked(model, fitted, sample_weight), spectrum)
-    if dropped is None:
+        tail = limits.measured_tail(_checked(model, fitted, sample_weight), spectrum)
+    else:
+        tail = spectrum.tail
+    if tail is None:
         q_limit = math.inf
     elif were_fitted or model.shrinkage:  # Shrunk variances are already meant for new rows.
-        q_limit = limits.q_limit(spectrum, dropped, alpha)
+        q_limit = limits.q_limit(spectrum, tail, alpha)
     else:
-        q_limit = limits.new_q_limit(spectrum, dropped, alpha, center)
+        q_limit = limits.new_q_limit(spectrum, tail, alpha)
     t2, q = distances.T.copy()
-    t2_limit = limits.t2_limit(spectrum, alpha, center)
-    return Outliers(t2, q, t2_limit, q_limit, alpha, were_fitted, spectrum, source)
+    t2_limit = limits.t2_limit(spectrum, alpha, fitted=were_fitted and not model.shrinkage)
+    return Outliers(t2, q, t2_limit, q_limit, alpha, were_fitted, spectrum, data)
 
 
-def _weighted(model: Model, X: Any, sample_weight: Any) -> Source:
-    if sample_weight is None:
-        return model.open(X)
-    return model.open(as_source(X, sample_weight, model.settings.sample_axis))
+def _weighted(data: Container, sample_weight: Any) -> Source:
+    return open_data(data, 0, sample_weight).source
 
 
 def _checked(model: Model, fitted: Any, sample_weight: Any) -> Source:
-    """Open the fitted rows, or refuse others: odd rows would widen their own limit."""
-    spectrum = model.spectrum.leading(model.spectrum.rank)
-    if not _are_fitted(_Distances(spectrum, (2,)).of(model.open(fitted)), sample_weight, spectrum):
+    """Open the fitted rows, or refuse others: outliers would widen their own limit."""
+    data, spectrum = model.open(fitted), model.spectrum.leading(model.spectrum.rank)
+    if not _are_fitted(data.compute(_Distances(spectrum, (2,))), sample_weight, spectrum):
         raise ValueError(
             "fitted= does not have the variances that the fit found. Pass just the rows that were "
             "fitted, and as sample_weight any weights that they had."
         )
-    return _weighted(model, fitted, sample_weight)
+    return _weighted(data, sample_weight)
 
 
 def _are_fitted(distances: Array, sample_weight: Any, spectrum: Spectrum) -> bool:
     """Tell whether rows with these T² and Q are the fitted ones, whose sums of both are known."""
-    units, given = spectrum.units, checked_weights(sample_weight, len(distances))
-    whole = ~np.isnan(distances[:, 0])
-    weights = whole if given is None else whole * given
-    if np.count_nonzero(weights) != units.rows:
+    stats, complete = spectrum.stats, ~np.isnan(distances[:, 0])
+    weights = complete * checked_weights(
+        1 if sample_weight is None else on_host(sample_weight), len(distances)
+    )
+    if np.count_nonzero(weights) != stats.rows:
         return False
-    t2, q = weights @ (distances if whole.all() else np.nan_to_num(distances)) / units.divisor
-    slack = _SAME_SUMS * spectrum.residual + units.layout.grain.tolerance * spectrum.total
+    t2, q = weights @ (distances if complete.all() else np.nan_to_num(distances)) / stats.divisor
+    slack = _SAME_SUMS * spectrum.residual + stats.tolerance * spectrum.total
     is_same = abs(t2 - spectrum.rank) <= _SAME_SUMS * spectrum.rank
     return bool(is_same and abs(q - spectrum.residual) <= slack)
 

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from sphering.containers.base import Container
 from sphering.core.maps import LowRankMap
 from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, Array
 from sphering.core.spectrum import Spectrum
 from sphering.model import Model
-from sphering.model.fitted import unwrapped
-from sphering.sources.base import Source
+from sphering.model.model import unwrapped
 
 
 def model_of(est: Any) -> Model:
     """Return `est` if it is a Model, and otherwise its `model_`."""
-    if not isinstance(model := unwrapped(est), Model):
+    if not isinstance(model := unwrapped(est), Model) or model.window:
         raise TypeError(
             f"This needs one set of components, which a {type(est).__name__} does not have. Pass "
             "a fitted sphering.PCA or sphering.Whitener."
@@ -23,7 +23,7 @@ def model_of(est: Any) -> Model:
     return model
 
 
-def feature_names(model: Model | Source) -> tuple[str, ...]:
+def feature_names(model: Model | Container) -> tuple[str, ...]:
     """Return the columns' names, or x0, x1, … if they have none."""
     return model.layout.names or tuple(f"x{j}" for j in range(model.layout.width))
 
@@ -33,23 +33,21 @@ def component_name(index: int) -> str:
     return f"PC{index + 1}"
 
 
-def on_host(results: Any, source: Source) -> Array:
-    """Return what a pass over `source` gave, a tensor or a lazy array too, as a NumPy array."""
-    return source.device.get(results) if source.device else np.asarray(results)
-
-
 class Projection(Operation):
-    """Rows to their coordinates t = y Uᵀ on the axes, never whitened; y is as in `Units`.
+    """Rows to their coordinates t = y Uᵀ on the axes, never whitened; y is as in `ColumnStats`.
 
     Subclasses make other figures of y and t, of a `shape` of their own.
     """
 
     def __init__(self, spectrum: Spectrum, shape: tuple[int, ...] | None = None) -> None:
-        units, self.axes, self.variances = spectrum.units, spectrum.axes, spectrum.variances
-        self.scale = units.scale if units.standardised else None
-        rotation = LowRankMap(
-            *(units.centre, units.remainder, units.spread, 1.0, False),
-            *(units.scale, self.axes, np.ones(len(self.axes)), 0.0),
+        stats, self.axes, self.variances = spectrum.stats, spectrum.axes, spectrum.variances
+        self.scale = stats.scale if stats.standardised else None
+        rotation = LowRankMap.of(
+            stats,
+            keeps_shape=False,
+            scale=stats.scale,
+            axes=self.axes,
+            gains=np.ones(len(self.axes)),
         )
         super().__init__(rotation, self.axes.shape[:1] if shape is None else shape, DOUBLE, DOUBLE)
 
@@ -66,7 +64,3 @@ class Projection(Operation):
     def figures(self, rows: Array, scores: Array) -> Array:
         """Return the results for y and t, which may be overwritten."""
         return scores
-
-    def of(self, source: Source) -> Array:
-        """Return the results for all rows, in memory."""
-        return on_host(source.apply(self), source)

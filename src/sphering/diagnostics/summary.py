@@ -80,7 +80,7 @@ class VarianceTable:
 
 
 def summary(est: Any) -> VarianceTable:
-    """Return the variance, the spread and the share of each kept component."""
+    """Return the variance, the standard deviation and the share of each kept component."""
     return VarianceTable.of(model_of(est).spectrum)
 
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core.units import divisor_of
+from sphering.containers import open_data
+from sphering.core.stats import divisor_of
 from sphering.model import Settings, fit
-from sphering.sources import as_source, require_square
-from sphering.sources.gaps import mended
+from sphering.runtime import memory
+from sphering.sources.views.missing import missing_view
 
 
 def whiteness(Z: Any, rank: int | None = None, *, ddof: float = 1, missing: str = "error") -> float:
@@ -25,17 +26,17 @@ def whiteness(Z: Any, rank: int | None = None, *, ddof: float = 1, missing: str 
     """
     if missing not in ("error", "drop"):
         raise ValueError(f"missing={missing!r} is not allowed. Pass 'error' or 'drop'.")
-    source = as_source(Z) if missing == "error" else mended(as_source(Z), None)
-    width = source.layout.width
+    data = open_data(Z).viewed(missing_view(missing, None))
+    traits, width = data.rows.traits, data.layout.width
     count = width if rank is None else rank
     if not (isinstance(count, int | np.integer) and 0 <= count <= width):
         raise ValueError(f"rank={rank!r} is not allowed. Pass a whole number from 0 to {width}.")
-    if source.rereadable and 0 < (source.n_rows or 0) < width:
-        found = fit(Settings(ddof=ddof), source).spectrum.variances
+    if traits.rereadable and 0 < (traits.n_rows or 0) < width:
+        found = fit(Settings(ddof=ddof, missing=missing), data).spectrum.variances
         variances = np.pad(found, (0, width - len(found)))
     else:
-        require_square(width)
-        moments = source.moments(precise=True)
+        memory.require_moments(width)
+        moments = data.source.moments(precise=True)
         divisor = divisor_of(moments.count, moments.rows, ddof)
         variances = np.linalg.eigvalsh(moments.scatter / divisor)[::-1]
     return float(np.abs(variances[:count] - 1).max(initial=0))

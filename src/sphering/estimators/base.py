@@ -1,9 +1,12 @@
 """What the estimators share: scikit-learn's protocol, laid over a `Model`."""
 
+import json
 import os
+import threading
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,30 +16,32 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
+from sphering.containers import open_data
+from sphering.containers.base import Container
+from sphering.containers.frame_output import load_pandas
 from sphering.core.layout import Layout
-from sphering.core.precision import Array
-from sphering.core.units import TooFewRowsError
-from sphering.files import local_model_file
-from sphering.model import Model, Settings
-from sphering.model.local import LocalModel
-from sphering.model.local_fitting import LocalRunning
-from sphering.model.running import Running, can_run
-from sphering.sources import as_source, is_batches
-from sphering.sources.frames import load_pandas, to_frame
+from sphering.core.moments import PICKLE_VERSION, check_pickle_version
+from sphering.core.precision import DOUBLE, SINGLE, Array, DType, fits_single
+from sphering.core.whitening import METHODS
+from sphering.errors import TooFewRowsError, not_allowed
+from sphering.files import model_codec, model_file
+from sphering.model import Model, Plan, Settings, fit, running
+from sphering.model.running import RunningFit
 
 _CONTAINERS = ("default", "pandas", "polars")
-_RUNNING = (Running, LocalRunning)
-
-Kind = TypeVar("Kind", bound=Model | LocalModel)
+_SETTINGS = frozenset(field.name for field in fields(Settings))
 
 
-class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
-    """The fitted state is one attribute, which a fit replaces only once it has succeeded."""
+class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+    """The fitted state is one attribute, which a fit replaces only once it has succeeded.
+
+    Fitted attributes are read-only views of the model; float32 for float32 input, if they fit.
+    """
 
     __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
     __metadata_request__inverse_transform = dict.fromkeys(("Z", "dtype", "out"), UNUSED)
 
-    _fitted: Any = None  # A model, or a running fit.
+    _fitted: Model | RunningFit | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the rows of X, and forget any earlier fit.
@@ -49,38 +54,43 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         sample_weight : array-like of shape (n,), optional
             How many copies of each row to count.
         """
-        self._fitted = self._fit(self._settings(), X, sample_weight)
+        self._fitted = fit(self._settings(), X, sample_weight)
         return self
 
-    @available_if(lambda self: can_run(getattr(self, "missing", None)))  # type: ignore[untyped-decorator]
+    @available_if(lambda self: running.can_run(getattr(self, "missing", None)))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add the rows of X to the fit. Takes what `fit` does, down to one row.
 
         This only adds to the moments. They are decomposed when a result is next asked for.
+        Threads that call it on one estimator take turns.
         """
-        self._fitted = self._add(X, sample_weight)
+        with self.__dict__.setdefault("_adding", threading.Lock()):
+            self._fitted = running.add(self._fitted, self._settings(), X, sample_weight)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit X, and return its scores. The same as `fit` and then `transform`."""
         settings = self._settings()
         settings.check()
-        source = as_source(X, sample_weight, settings.sample_axis)
-        if not source.rereadable:
+        data = open_data(X, settings.sample_axis, sample_weight)
+        if not data.rows.traits.rereadable:
             raise ValueError(
                 "fit_transform reads X twice, and this X can be read only once. Pass "
                 "Batches(function), or call fit and then transform."
             )
-        fitted = self._fit(settings, source)
-        scores = fitted.transform(source)
-        like = source if is_batches(X) else X
-        self._fitted = fitted
-        return self._framed(scores, like, fitted.transform, scores=True)
+        model = fit(settings, data)
+        if self._library() == "default":
+            scores = model.transform(data)
+        else:
+            scores = self._as_frame(model, model.transform, data, scores=True)
+        self._fitted = model
+        return scores
 
     def transform(self, X: Any, out: Any = None) -> Any:
         """Return the scores of the rows of X, of shape (n, k).
 
-        They are float32 if that holds every value of X's type, and float64 otherwise.
+        The result is float32 for float32, float16 and 8- or 16-bit integer input, and float64
+        otherwise.
 
         Parameters
         ----------
@@ -88,8 +98,10 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         out : array, optional
             Where to write them, in its own type: an array, a memory map, or X itself.
         """
-        run = self.model_.transform
-        return run(X, out) if out is not None else self._result(run, X, scores=True)
+        model = self.model_
+        if out is not None or self._library() == "default":
+            return model.transform(X, out)
+        return self._as_frame(model, model.transform, model.open(X), scores=True)
 
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
         """Return the rows that have the scores Z, in the original units and shape.
@@ -104,13 +116,18 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         out : array, optional
             Where to write the result, in its own type.
         """
-        run = partial(self.model_.inverse_transform, dtype=dtype)
-        return run(Z, out=out) if out is not None else self._result(run, Z, scores=False)
+        model = self.model_
+        if out is not None or self._library() == "default":
+            return model.inverse_transform(Z, dtype, out)
+        run = partial(model.inverse_transform, dtype=dtype)
+        return self._as_frame(model, run, model.open_scores(Z), scores=False)
 
     def reconstruct(self, X: Any) -> Any:
         """Return `inverse_transform(transform(X))`, without holding the scores."""
-        run = self.model_.reconstruct
-        return self._result(run, X, scores=False)
+        model = self.model_
+        if self._library() == "default":
+            return model.reconstruct(X)
+        return self._as_frame(model, model.reconstruct, model.open(X), scores=False)
 
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from its reconstruction, in the original units."""
@@ -118,7 +135,7 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, as an `.npz` file that `sphering.load` reads."""
-        local_model_file.save(self.model_, path)
+        model_file.save(self.model_, path)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Return the names of the scores. ZCA and Cholesky keep the names of the columns."""
@@ -148,15 +165,25 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         return self
 
     @property
-    def model_(self) -> Kind:
+    def model_(self) -> Model:
         """The fitted model, in float64."""
         fitted = self._state()
-        if not isinstance(fitted, _RUNNING):
+        if not isinstance(fitted, RunningFit):
             return fitted
         try:
-            return fitted.model  # type: ignore[return-value]
+            return fitted.model
         except TooFewRowsError as error:
             raise NotFittedError(f"partial_fit has not seen enough rows yet. {error}") from None
+
+    @property
+    def plan_(self) -> Plan:
+        """Which solver was used, why, and its passes and memory."""
+        return self.model_.plan
+
+    @property
+    def rank_(self) -> int:
+        """How many of `explained_variance_` are not null."""
+        return int(np.count_nonzero(self.model_.variances))
 
     @property
     def n_features_in_(self) -> int:
@@ -181,19 +208,36 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, settings: Settings, X: Any, sample_weight: Any = None) -> Kind:
-        raise NotImplementedError
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the parameters, and any fit as its model state: plain values and arrays only."""
+        state = {
+            name: value for name, value in vars(self).items() if name not in ("_fitted", "_adding")
+        }
+        if self._fitted is not None:
+            header, arrays = model_codec.encode(self._fitted, keep_moments=True)
+            state["_model_state"] = {"header": model_file.header_text(header), **arrays}
+        return state | {"_pickle_version": PICKLE_VERSION}
 
-    def _add(self, X: Any, sample_weight: Any) -> Running | LocalRunning:
-        raise NotImplementedError
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        check_pickle_version(state.pop("_pickle_version", None))
+        if (stored := state.pop("_model_state", None)) is not None:
+            header = json.loads(stored["header"])
+            state["_fitted"] = model_codec.decode(header, lambda name, _: stored[name])
+        self.__dict__.update(state)
 
-    def _settings(self) -> Settings:
-        given = self.__dict__
-        values = [given.get(*field) for field in Settings._field_defaults.items()]
+    def _settings(self, **others: Any) -> Settings:
         # A NumPy scalar, as from a grid search, would force its own precision on the arithmetic.
-        return Settings._make([x.item() if isinstance(x, np.generic) else x for x in values])
+        given = {
+            name: value.item() if isinstance(value, np.generic) else value
+            for name, value in vars(self).items()
+            if name in _SETTINGS
+        }
+        if given.get("method", "") is None:  # That would describe a PCA.
+            raise not_allowed("method", None, f"pass one of {', '.join(map(repr, METHODS))}")
+        return Settings(**given, **others)
 
-    def _state(self) -> Any:
+    def _state(self) -> Model | RunningFit:
         if self._fitted is None:
             raise NotFittedError(
                 f"This {type(self).__name__} is not fitted yet. Call fit(X) first."
@@ -204,30 +248,34 @@ class Estimator(TransformerMixin, BaseEstimator, Generic[Kind], auto_wrap_output
         return self._state().layout
 
     def _library(self) -> str:
-        config = self.__dict__.get("_sklearn_output_config")
+        config = vars(self).get("_sklearn_output_config")
         return config["transform"] if config else get_config()["transform_output"]
 
-    def _result(self, run: Callable[[Any], Any], X: Any, *, scores: bool) -> Any:
-        """Return `run(X)` in the container that `set_output` asks for."""
-        if self._library() == "default":
-            return run(X)
-        # A stream gathers its batches' labels as it is read.
-        like = as_source(X, None, self.model_.settings.sample_axis) if is_batches(X) else X
-        return self._framed(run(like), like, run, scores=scores)
+    def _as_frame(
+        self, model: Model, run: Callable[[Any], Any], data: Container, *, scores: bool
+    ) -> Any:
+        """Return `run(data)` as the frame that `set_output` asks for."""
+        if (shape := model.sized(data.layout).sample_shape) != model.layout.shape:
+            raise ValueError(
+                f"set_output names the columns of samples of shape {model.layout.shape}, and these "
+                f"have shape {shape}. Call set_output(transform='default') for other sizes."
+            )
+        names = model.output_names() if scores else model.layout.names
+        return data.as_frame(run(data), names, self._library(), run)
 
-    def _framed(self, values: Any, like: Any, run: Callable[[Any], Any], *, scores: bool) -> Any:
-        """Return `values`, which are `run(like)`, in the container that `set_output` asks for."""
-        library = self._library()
-        # A Dask frame cannot have its samples in columns.
-        is_lazy = (
-            library == "pandas" and hasattr(values, "dask") and not self.model_.settings.sample_axis
-        )
-        if library == "default" or not (isinstance(values, np.ndarray) or is_lazy):
-            return values
-        fitted = self.model_
-        names = fitted.output_names() if scores else fitted.layout.names
-        if is_lazy:
-            from sphering.sources.lazy.frames import to_lazy_frame
+    def _dtype(self) -> DType:
+        """Return the type of the fitted attributes."""
+        model = self.model_
+        if model.layout.dtype.type is not np.float32:
+            return DOUBLE
+        return model.cached("dtype", lambda: SINGLE if fits_single(self._magnitudes()) else DOUBLE)
 
-            return to_lazy_frame(values, names, like, run)
-        return to_frame(values, names, library, like, bool(fitted.settings.sample_axis))
+    def _magnitudes(self) -> Array:
+        """Return the extremes among the fitted attributes."""
+        return self.model_.map.std**2
+
+    def _shown(self, values: Array) -> Array:
+        # A change to an attribute would not reach the map, so it is refused rather than ignored.
+        shown = values.astype(self._dtype(), copy=False).view()
+        shown.flags.writeable = False
+        return shown

@@ -1,29 +1,26 @@
 """Turn a model file back into an estimator."""
 
 import os
-from typing import Any
 
 from sphering.estimators.base import Estimator
 from sphering.estimators.local import BlockWhitener, ConvWhitener
 from sphering.estimators.pca import PCA
 from sphering.estimators.whitener import Whitener
-from sphering.files import local_model_file
-from sphering.model import Model
+from sphering.files import model_file
 
 
-def load(path: str | os.PathLike[str]) -> Estimator[Any]:
+def load(path: str | os.PathLike[str]) -> Estimator:
     """Return the fitted estimator that `save` or the command line's `--model` wrote to `path`.
 
     It gives the same bits as the one that was saved. No code in the file is ever run. A file that
     is damaged, foreign or from a newer release gets a ValueError.
     """
-    model, _ = local_model_file.load(path)
-    arguments = model.settings._asdict()
-    estimator: Estimator[Any]
-    if isinstance(model, Model):
+    model = model_file.load(path).model
+    arguments, window = dict(vars(model.settings)), model.window
+    estimator: Estimator
+    if window is None:
         estimator = Whitener() if model.settings.method else PCA()
     else:
-        window = model.window
         estimator = (ConvWhitener if window.is_kernel else BlockWhitener)(window.size)
         arguments |= window._asdict() | {window.argument: window.size}
     estimator.set_params(**{name: arguments[name] for name in estimator.get_params()})

@@ -2,16 +2,22 @@
 
 from typing import Any
 
-from sphering.core import likelihood, memory
+import numpy as np
+
+from sphering.containers import on_host
+from sphering.core import likelihood
 from sphering.core.precision import Array, fits_single
 from sphering.estimators.spectral import SpectralEstimator
-from sphering.sources.sums import mean_of_rows
+from sphering.model import Model
+from sphering.model.fitting import warn_if_suspect
+from sphering.runtime import memory
 
 
 class PCA(SpectralEstimator):
     """Principal component analysis, exact by default. It replaces scikit-learn's.
 
-    Scores are Z = (X − mean_) / scale_ @ components_.T, and `whiten` divides each by its spread.
+    Scores are Z = (X − mean_) / scale_ @ components_.T, and `whiten` divides each by its standard
+    deviation.
 
     Parameters
     ----------
@@ -29,8 +35,11 @@ class PCA(SpectralEstimator):
     sample_axis : {0, 1}, default=0
         With 1, data is taken and returned with its features in rows.
     missing : {"error", "drop", "impute"}, default="error"
-        What to do about NaN cells. "drop" fits the whole rows, and gives the others NaN results.
+        What to do about NaN cells. "drop" fits the complete rows, and gives the others NaN results.
         "impute" estimates them by regularised iterative PCA, in new rows too.
+    input_precision : {"float64", "float32", "float16", "bfloat16"}, optional
+        The coarsest type that the data was ever stored in, if that is coarser than its own.
+        Directions within that type's rounding are null, and `transform` accepts input of that type.
     svd_solver : {"auto", "covariance_eigh", "gram", "arpack", "full", "randomized"}
         "auto" picks the quickest exact route; see `plan_`. Only "randomized" approximates.
     tol : float, default=0
@@ -56,6 +65,8 @@ class PCA(SpectralEstimator):
     array([[5.1, 3.5, 1.4, 0.2]])
     """
 
+    __module__ = "sphering"  # What a pickle names.
+
     def __init__(
         self,
         n_components: int | float | str | None = None,
@@ -66,6 +77,7 @@ class PCA(SpectralEstimator):
         ddof: float = 1,
         sample_axis: int = 0,
         missing: str = "error",
+        input_precision: str | None = None,
         svd_solver: str = "auto",
         tol: float = 0.0,
         iterated_power: int | str = "auto",
@@ -81,6 +93,7 @@ class PCA(SpectralEstimator):
         self.ddof = ddof
         self.sample_axis = sample_axis
         self.missing = missing
+        self.input_precision = input_precision
         self.svd_solver = svd_solver
         self.tol = tol
         self.iterated_power = iterated_power
@@ -88,6 +101,14 @@ class PCA(SpectralEstimator):
         self.power_iteration_normalizer = power_iteration_normalizer
         self.random_state = random_state
         self.copy = copy
+
+    @property
+    def model_(self) -> Model:
+        """The fitted model, in float64. As in scikit-learn, it follows a change of `whiten`."""
+        model = super().model_
+        if model.settings.whiten == self.whiten:
+            return model
+        return model.cached(("whiten", self.whiten), lambda: _rewhitened(model, self.whiten))
 
     def get_covariance(self) -> Array:
         """Return the covariance of probabilistic PCA, of shape (d, d), in the original units."""
@@ -105,7 +126,12 @@ class PCA(SpectralEstimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean of `score_samples`, over the rows that `missing="drop"` leaves."""
-        return mean_of_rows(self.score_samples(X))
+        scores = on_host(self.score_samples(X))
+        # Stacked, the two sums of a lazy array take one pass.
+        total, count = np.asarray(np.stack([np.nansum(scores), np.sum(~np.isnan(scores))]))
+        if not count:
+            raise ValueError("X has 0 sample(s) with all their cells. Pass some complete rows.")
+        return float(total / count)
 
     def _require_square(self) -> None:
         width = self.n_features_in_
@@ -114,3 +140,9 @@ class PCA(SpectralEstimator):
 
     def _narrowed(self, matrix: Array) -> Array:
         return matrix.astype(self._dtype()) if fits_single(matrix.diagonal()) else matrix
+
+
+def _rewhitened(model: Model, whiten: bool) -> Model:
+    changed = model.with_whiten(whiten)
+    warn_if_suspect(changed.settings, changed.found)
+    return changed

@@ -2,26 +2,20 @@
 
 from collections.abc import Callable
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sphering.core.precision import DOUBLE, SINGLE, Array, DType, fits_single
+from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
 from sphering.diagnostics import meaning
 from sphering.diagnostics.loss import Loss, loss
 from sphering.diagnostics.outliers import Outliers, outliers
 from sphering.diagnostics.summary import VarianceTable, summary
 from sphering.estimators.base import Estimator
-from sphering.model import Model, Plan, Settings, fit, running
-
-# Matrices in the attributes' type, made once for each model. They are kept outside the estimator,
-# whose state must not change when it is read.
-_matrices: WeakKeyDictionary[Model, dict[str, Array]] = WeakKeyDictionary()
 
 
-class SpectralEstimator(Estimator[Model]):
-    """Attributes are read-only views of the model; float32 for float32 input, if they fit."""
+class SpectralEstimator(Estimator):
+    """What `PCA` and `Whitener` share."""
 
     @property
     def components_(self) -> Array:
@@ -42,22 +36,22 @@ class SpectralEstimator(Estimator[Model]):
     def singular_values_(self) -> Array:
         """The singular values of the centred data, of shape (k,)."""
         spectrum = self._spectrum
-        return self._shown(np.sqrt(spectrum.variances) * np.sqrt(spectrum.units.divisor))
+        return self._shown(np.sqrt(spectrum.variances) * np.sqrt(spectrum.stats.divisor))
 
     @property
     def noise_variance_(self) -> float:
-        """The dropped variance, spread over all d − k dropped directions."""
+        """The dropped variance, shared among all d − k dropped directions."""
         return self._dtype().type(self._spectrum.noise_variance)
 
     @property
     def mean_(self) -> Array:
         """What is subtracted from each column, of shape (d,); zeros with `center=False`."""
-        return self._shown(self._spectrum.units.centre)
+        return self._shown(self._spectrum.stats.mean)
 
     @property
     def scale_(self) -> Array:
         """What each column is divided by, of shape (d,); ones unless they are standardised."""
-        return self._shown(self._spectrum.units.scale)
+        return self._shown(self._spectrum.stats.scale)
 
     @property
     def n_components_(self) -> int:
@@ -65,20 +59,10 @@ class SpectralEstimator(Estimator[Model]):
         return len(self._spectrum.variances)
 
     @property
-    def rank_(self) -> int:
-        """How many of the kept components are not null."""
-        return self._spectrum.rank
-
-    @property
     def n_samples_(self) -> float:
         """The number of rows fitted, or the sum of their weights."""
-        count = self._spectrum.units.weight
+        count = self._spectrum.stats.weight
         return int(count) if count.is_integer() else count
-
-    @property
-    def plan_(self) -> Plan:
-        """Which solver was used, why, and its passes and memory."""
-        return self.model_.plan
 
     @property
     def correlations_(self) -> Array:
@@ -104,7 +88,7 @@ class SpectralEstimator(Estimator[Model]):
         return meaning.qualities(self, X)
 
     def loss(self, X: Any) -> Loss:
-        """Return the squared error of the way back: `by_k`, `by_feature` and `by_row`."""
+        """Return the squared error of the reconstruction: `by_k`, `by_feature` and `by_row`."""
         return loss(self, X)
 
     def outliers(
@@ -118,8 +102,8 @@ class SpectralEstimator(Estimator[Model]):
         alpha : float, default=0.01
             The share of Gaussian rows that each limit flags.
         fitted : rows, optional
-            The fitted rows. Q's limit needs them only if the solver sought just the leading
-            components, and X is not those rows.
+            The fitted rows. If the solver sought just the leading components, two passes over them
+            set Q's limit more exactly than the fit's own estimate does.
         sample_weight : array-like, optional
             The weights that the fitted rows had: those of `fitted` or, without it, of X.
         """
@@ -129,29 +113,10 @@ class SpectralEstimator(Estimator[Model]):
     def _spectrum(self) -> Spectrum:
         return self.model_.spectrum
 
-    def _fit(self, settings: Settings, X: Any, sample_weight: Any = None) -> Model:
-        return fit(settings, X, sample_weight)
-
-    def _add(self, X: Any, sample_weight: Any) -> running.Running:
-        return running.add(self._fitted, self._settings(), X, sample_weight)
-
-    def _dtype(self) -> DType:
+    def _magnitudes(self) -> Array:
         spectrum = self._spectrum
-        if spectrum.units.layout.dtype.type is not np.float32:
-            return DOUBLE
-        sizes = np.concatenate(
-            [spectrum.stand_ins, spectrum.units.scale, [spectrum.noise_variance]]
-        )
-        return SINGLE if fits_single(sizes) else DOUBLE
-
-    def _shown(self, values: Array) -> Array:
-        # A change to an attribute would not reach the map, so it is refused rather than ignored.
-        shown = values.astype(self._dtype(), copy=False).view()
-        shown.flags.writeable = False
-        return shown
+        noise = [spectrum.noise_variance]
+        return np.concatenate([spectrum.effective_variances, spectrum.stats.scale, noise])
 
     def _matrix(self, name: str, make: Callable[[], Any]) -> Array:
-        made = _matrices.setdefault(self.model_, {})
-        if name not in made:
-            made[name] = self._shown(make())
-        return made[name]
+        return self.model_.cached(("attribute", name), lambda: self._shown(make()))

@@ -4,10 +4,9 @@ from typing import Any
 
 from scipy.sparse.linalg import LinearOperator
 
-from sphering.core.maps import DenseMap, LowRankMap
+from sphering.core.maps import FactoredMap
 from sphering.core.precision import DOUBLE
 from sphering.estimators.spectral import SpectralEstimator
-from sphering.model import Settings
 
 
 class Whitener(SpectralEstimator):
@@ -28,7 +27,7 @@ class Whitener(SpectralEstimator):
         Pull the correlations toward zero, before `epsilon` is added. Units do not matter to it.
     power : float from 0 to 2, default=1
         The power of the gains: 1 whitens, 0.5 goes half way, and 0 only rotates.
-    center, ddof, sample_axis, missing, svd_solver, random_state
+    center, ddof, sample_axis, missing, input_precision, svd_solver, random_state
         As in `PCA`.
 
     Examples
@@ -40,6 +39,8 @@ class Whitener(SpectralEstimator):
     >>> sphering.whiteness(whitener.transform(X)) < 1e-12
     True
     """
+
+    __module__ = "sphering"  # What a pickle names.
 
     def __init__(
         self,
@@ -54,6 +55,7 @@ class Whitener(SpectralEstimator):
         ddof: float = 1,
         sample_axis: int = 0,
         missing: str = "error",
+        input_precision: str | None = None,
         svd_solver: str = "auto",
         random_state: Any = None,
     ) -> None:
@@ -67,6 +69,7 @@ class Whitener(SpectralEstimator):
         self.ddof = ddof
         self.sample_axis = sample_axis
         self.missing = missing
+        self.input_precision = input_precision
         self.svd_solver = svd_solver
         self.random_state = random_state
 
@@ -85,17 +88,10 @@ class Whitener(SpectralEstimator):
         """The shrinkage that was applied."""
         return self.model_.shrinkage
 
-    def _settings(self) -> Settings:
-        # Settings without a method would describe a PCA.
-        return super()._settings()._replace(method=self.method or repr(self.method))
-
     def _linear(self, direction: int) -> Any:
         map = self.model_.map
-        if isinstance(map, DenseMap):
-            return self._matrix(f"map{direction}", lambda: (map.whitening, map.coloring)[direction])
-        assert isinstance(map, LowRankMap)
-        if not map.keeps_shape:
-            return self._matrix(f"map{direction}", lambda: map.matrices()[direction])
+        if not (isinstance(map, FactoredMap) and map.keeps_shape):
+            return self._matrix(f"map{direction}", lambda: (map.matrices() or ())[direction])
         apply, transposed = (map.forward, map.inverse)[direction], map.transposed()
         adjoint = (transposed.inverse, transposed.forward)[direction]
 

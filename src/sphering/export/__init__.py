@@ -1,6 +1,6 @@
-"""Fitted maps that run without this package: in PyTorch, ONNX and FAISS.
+"""Model maps that run without this package: in PyTorch, ONNX and FAISS.
 
-Each export takes samples in rows, and subtracts the centre before it multiplies. Each library is
+Each export takes samples in rows, and subtracts the mean before it multiplies. Each library is
 imported only when its export is called.
 """
 
@@ -8,16 +8,19 @@ import os
 from importlib import import_module
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from sphering.core.maps import DenseMap, LowRankMap
-from sphering.model.fitted import Fitted, Sized, unwrapped
+from sphering.core.precision import DOUBLE, SINGLE, DType, InputPrecision, fits_single
+from sphering.model.model import Model, Sized, unwrapped
 
 __all__ = ["to_faiss", "to_onnx", "to_torch"]
 
+_SINGLE_SCORE_ERROR = 1e-3
+
 
 def to_torch(est: Any, *, dtype: Any = None, shape: tuple[int, ...] | None = None) -> Any:
-    """Return the fitted map as a `torch.nn.Module`, whose `inverse` method is the way back.
+    """Return the fitted map as a `torch.nn.Module`, whose `inverse` method undoes it.
 
     Parameters
     ----------
@@ -25,7 +28,7 @@ def to_torch(est: Any, *, dtype: Any = None, shape: tuple[int, ...] | None = Non
     dtype : torch.float32 or torch.float64, optional
         The type of the buffers. By default, that in which `transform` multiplies the fitted data.
     shape : tuple of int, optional
-        That of one sample, for a model that serves pictures of any size. By default, the fitted.
+        That of one sample, for a model that serves images of any size. By default, the fitted.
     """
     _require("torch", "to_torch")
     from sphering.export.torch_module import module_of
@@ -35,7 +38,7 @@ def to_torch(est: Any, *, dtype: Any = None, shape: tuple[int, ...] | None = Non
 
 
 def to_onnx(
-    est: Any, path: str | os.PathLike[str], *, inverse: bool = False, dtype: DTypeLike = "float32"
+    est: Any, path: str | os.PathLike[str], *, inverse: bool = False, dtype: DTypeLike | None = None
 ) -> None:
     """Write the fitted map to `path` as an ONNX graph from "X" to "Z", for any number of rows.
 
@@ -44,15 +47,17 @@ def to_onnx(
     est : fitted PCA or Whitener
     path : str or path
     inverse : bool, default=False
-        Write the way back, from "Z" to "X".
-    dtype : {"float32", "float64"}, default="float32"
-        The type of the graph's input and output.
+        Write the inverse transform, from "Z" to "X".
+    dtype : {"float32", "float64"}, optional
+        The type of the graph's input and output. By default float32, unless rounding the fitted
+        data to float32 would move a score by over 1e-3 of the largest one's standard deviation.
     """
     _require("onnx", "to_onnx")
     from sphering.export.onnx_graph import write
 
     model = _model_of(est)
-    write(_matrix_map(model, "ONNX"), model.layout.names, path, inverse, dtype)
+    sized = _matrix_map(model, "ONNX")
+    write(sized, model.layout.names, path, inverse, default_type(model) if dtype is None else dtype)
 
 
 def to_faiss(est: Any, index: Any = None) -> Any:
@@ -69,7 +74,19 @@ def to_faiss(est: Any, index: Any = None) -> Any:
     _require("faiss", "to_faiss")
     from sphering.export.faiss_chain import wrap
 
-    return wrap(_matrix_map(_model_of(est), "FAISS").map, index)
+    model = _model_of(est)
+    wrapped = wrap(_matrix_map(model, "FAISS").map, index)
+    model.rounding_guard(model.map).check(
+        model.layout._replace(precision=InputPrecision.of(SINGLE))
+    )
+    return wrapped
+
+
+def default_type(model: Model) -> DType:
+    """Return float32 if that holds the fitted data as finely as float32 scores are promised."""
+    map = model.map
+    is_coarse = model.rounding_guard(map).exceeds(InputPrecision.of(SINGLE), _SINGLE_SCORE_ERROR)
+    return DOUBLE if is_coarse or not fits_single(np.hypot(map.mean, map.std)) else SINGLE
 
 
 def _require(extra: str, function: str) -> None:
@@ -85,8 +102,8 @@ def _require(extra: str, function: str) -> None:
         ) from None
 
 
-def _model_of(est: Any) -> Fitted:
-    if not isinstance(model := unwrapped(est), Fitted):
+def _model_of(est: Any) -> Model:
+    if not isinstance(model := unwrapped(est), Model):
         raise TypeError(
             f"Cannot export a {type(est).__name__}. Pass one of sphering's fitted estimators; of a "
             "pipeline, pass that step, and of a file, sphering.load(path)."
@@ -94,7 +111,7 @@ def _model_of(est: Any) -> Fitted:
     return model
 
 
-def _sized(model: Fitted, shape: tuple[int, ...] | None = None) -> Sized:
+def _sized(model: Model, shape: tuple[int, ...] | None = None) -> Sized:
     sized = model.sized(model.layout._replace(shape=tuple(shape or model.layout.shape)))
     if shape is not None and tuple(shape) != sized.sample_shape:
         raise ValueError(
@@ -106,9 +123,9 @@ def _sized(model: Fitted, shape: tuple[int, ...] | None = None) -> Sized:
     return sized
 
 
-def _matrix_map(model: Fitted, target: str) -> Sized:
+def _matrix_map(model: Model, target: str) -> Sized:
     sized = _sized(model)
-    if not isinstance(sized.map, DenseMap | LowRankMap):
+    if model.window:
         raise ValueError(
             f"A {sized.map.kind} map cannot be exported to {target}. Export it to PyTorch, with "
             "sphering.export.to_torch, or fit a Whitener."

@@ -21,14 +21,15 @@ from typing import Any
 import faiss
 import numpy as np
 
-from sphering.core import memory
-from sphering.core.maps import REFINED_AMPLIFICATION, DenseMap, LowRankMap, Map
+from sphering.core.error_model import REFINED_AMPLIFICATION
+from sphering.core.maps import Map
 from sphering.core.precision import SINGLE, Array
+from sphering.runtime import memory
 
-# FAISS has only float32, which ends at 2¹²⁸. b grows as the square of the largest spread, and W as
-# the amplification over the smallest.
-_LARGEST_SPREAD = 2.0**48
-_SMALLEST_SPREAD = 2.0**-126
+# FAISS has only float32, which ends at 2¹²⁸. b grows as the largest variance, and W as the
+# amplification over the smallest standard deviation.
+_LARGEST_STD = 2.0**48
+_SMALLEST_STD = 2.0**-126
 
 
 def wrap(map: Map, index: Any) -> Any:
@@ -46,8 +47,8 @@ def wrap(map: Map, index: Any) -> Any:
             f"as faiss.IndexFlatL2({count})."
         )
     _check_single(map)
-    centre = map.centre.astype(SINGLE)
-    steps = [_centring(centre), _centring((map.centre - centre) + map.remainder), *_mixing(map)]
+    mean = map.mean.astype(SINGLE)
+    steps = [_centring(mean), _centring((map.mean - mean) + map.remainder), *_mixing(map)]
     wrapped = faiss.IndexPreTransform(index)
     for step in reversed(steps):
         wrapped.prepend_transform(step)
@@ -56,14 +57,11 @@ def wrap(map: Map, index: Any) -> Any:
 
 def _check_single(map: Map) -> None:
     """Refuse a map that float32 arithmetic would get wrong."""
-    if (
-        map.spread.max() > _LARGEST_SPREAD
-        or map.spread.min() < _SMALLEST_SPREAD * map.amplification
-    ):
+    if map.std.max() > _LARGEST_STD or map.std.min() < _SMALLEST_STD * map.amplification:
         raise ValueError(
-            f"The columns' spreads run from {map.spread.min():.3g} to {map.spread.max():.3g}, too "
-            "far from 1 for FAISS's float32. Rescale them and fit again, or add est.transform(X) "
-            "to a plain index."
+            f"The columns' standard deviations run from {map.std.min():.3g} to "
+            f"{map.std.max():.3g}, too far from 1 for FAISS's float32. Rescale them and fit again, "
+            "or add est.transform(X) to a plain index."
         )
     if map.amplification > REFINED_AMPLIFICATION:
         raise ValueError(
@@ -73,7 +71,7 @@ def _check_single(map: Map) -> None:
 
 
 def _mixing(map: Map) -> list[Any]:
-    count, width = map.n_outputs, len(map.centre)
+    count, width = map.n_outputs, len(map.mean)
     memory.require(
         24 * count * width + 80 * count**2,
         f"A FAISS transform from {width:,} to {count:,} dimensions",
@@ -93,17 +91,15 @@ def _mixing(map: Map) -> list[Any]:
 
 def _matrices(map: Map) -> tuple[Array, Array]:
     """Return W and C."""
-    if isinstance(map, DenseMap):
-        return map.whitening, map.coloring
-    if isinstance(map, LowRankMap) and not map.keeps_shape:
-        return map.matrices()
+    if pair := map.matrices():
+        return pair
     eye = np.eye(map.n_outputs)
     return map.forward(eye).T, map.inverse(eye).T
 
 
-def _centring(centre: Array) -> Any:
-    step = faiss.CenteringTransform(len(centre))
-    faiss.copy_array_to_vector(centre.astype(SINGLE), step.mean)
+def _centring(mean: Array) -> Any:
+    step = faiss.CenteringTransform(len(mean))
+    faiss.copy_array_to_vector(mean.astype(SINGLE), step.mean)
     step.is_trained = True
     return step
 
@@ -111,6 +107,6 @@ def _centring(centre: Array) -> Any:
 def _linear(matrix: Array) -> Any:
     step = faiss.LinearTransform(matrix.shape[1], len(matrix), False)
     faiss.copy_array_to_vector(matrix.astype(SINGLE).ravel(), step.A)
-    # The flag only permits the transpose as the way back. `read_index` sets it for every matrix.
+    # The flag only permits the transpose as the inverse. `read_index` sets it for every matrix.
     step.is_trained = step.is_orthonormal = True
     return step

@@ -1,4 +1,4 @@
-"""A fitted map as an ONNX graph, recorded by running the map on a stand-in for the rows."""
+"""A fitted map as an ONNX graph, recorded by running the map on a placeholder for the rows."""
 
 import json
 import os
@@ -10,11 +10,11 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from sphering.core import memory
+from sphering.containers.checks import numpy_type
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
 from sphering.files.atomic import replacing
-from sphering.model.fitted import Sized
-from sphering.sources.checks import numpy_type
+from sphering.model.model import Sized
+from sphering.runtime import memory
 
 # Old enough for any runtime in use, and new enough for a Gemm with no bias.
 _OPSET = 13
@@ -121,15 +121,15 @@ def write(
 
 def _record(sized: Sized, inverse: bool, outer: DType, name: str) -> _Graph:
     map = (sized.map.single if outer == SINGLE else None) or sized.map
-    graph = _Graph(map.centre.dtype)
-    ends = [(sized.sample_shape, map.centre.shape), (sized.score_shape, (map.n_outputs,))]
+    graph = _Graph(map.mean.dtype)
+    ends = [(sized.sample_shape, map.mean.shape), (sized.score_shape, (map.n_outputs,))]
     (before, flat_before), (after, flat_after) = ends[:: -1 if inverse else 1]
     rows: Any = _Value(graph, name).cast(outer, graph.working).shaped(before, flat_before)
     if inverse:
         rows = map.inverse(rows)
-        rows = (rows + map.remainder if map.needs_remainder else rows) + map.centre
+        rows = (rows + map.remainder if map.needs_remainder else rows) + map.mean
     else:
-        rows -= map.centre
+        rows -= map.mean
         rows = map.forward(rows - map.remainder if map.needs_remainder else rows)
     rows.cast(graph.working, outer).shaped(flat_after, after)
     return graph

@@ -10,14 +10,14 @@ import array_api_compat.torch
 import numpy as np
 import torch
 
-from sphering.core.maps import Map
+from sphering.core.maps import STORED_NAMES, Map
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
 from sphering.core.tensor_maps import for_tensors
-from sphering.model.fitted import Sized
+from sphering.model.model import Sized
 
 
 class Sphering(torch.nn.Module):
-    """z = W (x − centre − remainder) over the last axes of x, and `inverse` for the way back.
+    """z = W (x − centre − remainder) over the last axes of x, and its `inverse`.
 
     The map's arrays are buffers. Gradients pass to the input. Floating-point input comes back in
     its own type, but is multiplied in float32 at least, whatever autocast or `half` asked for.
@@ -30,20 +30,23 @@ class Sphering(torch.nn.Module):
         super().__init__()
         self.sample_shape, self.score_shape = sized.sample_shape, sized.score_shape
         map = for_tensors(sized.map, array_api_compat.torch)
-        arrays = map.arrays() | _split_centre(map)
+        arrays = map.arrays() | _split_mean(map)
         for name, array in arrays.items():
             tensor = torch.from_numpy(np.array(array, order="C"))
-            self.register_buffer(name, tensor.to(dtype) if tensor.is_floating_point() else tensor)
+            self.register_buffer(
+                STORED_NAMES.get(name, name),
+                tensor.to(dtype) if tensor.is_floating_point() else tensor,
+            )
         self._names = tuple(arrays)
         self._form = map.with_arrays(dict.fromkeys(arrays, np.empty(0)))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Map samples of shape (..., *sample_shape) to scores of shape (..., *score_shape)."""
-        return self._run(x, self.sample_shape, self.score_shape, _there)
+        return self._run(x, self.sample_shape, self.score_shape, _forward)
 
     def inverse(self, z: torch.Tensor) -> torch.Tensor:
         """Map scores back to samples."""
-        return self._run(z, self.score_shape, self.sample_shape, _back)
+        return self._run(z, self.score_shape, self.sample_shape, _inverse)
 
     def extra_repr(self) -> str:
         return f"{self.sample_shape} -> {self.score_shape}"
@@ -85,7 +88,9 @@ class Sphering(torch.nn.Module):
         kind, working = given.device.type, torch.promote_types(given.dtype, self.centre.dtype)
         if not given.is_floating_point() and given.itemsize > 2:
             working = torch.float64
-        buffers: dict[str, Any] = {name: getattr(self, name) for name in self._names}
+        buffers: dict[str, Any] = {
+            name: getattr(self, STORED_NAMES.get(name, name)) for name in self._names
+        }
         buffers |= {name: b.to(working) for name, b in buffers.items() if b.is_floating_point()}
         autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         with torch.autocast(kind, enabled=False) if autocast else nullcontext():
@@ -106,16 +111,16 @@ def module_of(sized: Sized, fitted: DType, dtype: torch.dtype | None) -> Spherin
     return Sphering(sized, dtype)
 
 
-def _there(map: Map, rows: Any) -> Any:
-    return map.forward(rows - map.centre - map.remainder)
+def _forward(map: Map, rows: Any) -> Any:
+    return map.forward(rows - map.mean - map.remainder)
 
 
-def _back(map: Map, scores: Any) -> Any:
-    return map.inverse(scores) + map.remainder + map.centre
+def _inverse(map: Map, scores: Any) -> Any:
+    return map.inverse(scores) + map.remainder + map.mean
 
 
-def _split_centre(map: Map) -> dict[str, Array]:
-    """Keep 24 bits in the centre and the rest in the remainder, so that `float()` loses none."""
-    fractions, exponents = np.frexp(map.centre)
+def _split_mean(map: Map) -> dict[str, Array]:
+    """Keep 24 bits in the mean and the rest in the remainder, so that `float()` loses none."""
+    fractions, exponents = np.frexp(map.mean)
     head = np.ldexp(fractions.astype(SINGLE).astype(DOUBLE), exponents)
-    return {"centre": head, "remainder": (map.centre - head) + map.remainder}
+    return {"mean": head, "remainder": (map.mean - head) + map.remainder}

@@ -13,11 +13,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from sphering.core import threads
 from sphering.core.precision import Array
 from sphering.files import images
 from sphering.files.channels import Channels, with_channels
 from sphering.files.image_header import MOST_PIXELS, ImageError, ImageHeader, too_large
+from sphering.runtime import threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

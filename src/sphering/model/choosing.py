@@ -1,91 +1,93 @@
-"""Rules for how many components to keep. Each takes all d variances, and the fit's units."""
+"""Rules for how many components to keep. Each takes all d variances, and the `ColumnStats`."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from sphering.core import threads
 from sphering.core.precision import Array
-from sphering.core.units import TooFewRowsError, Units
+from sphering.core.stats import ColumnStats
+from sphering.errors import DATA, Argument, Phrase, TooFewRowsError
+from sphering.runtime import threads
 
 # The 95th percentile of a normal variable. Each eigenvalue of noise is close enough to normal, and
-# a mean and a spread take far fewer draws than a percentile does.
+# a mean and a deviation take far fewer draws than a percentile does.
 _PERCENTILE = 1.645
 
 # Larger matrices have steadier eigenvalues, so they get fewer draws: those that take this many
 # multiplications, within these bounds.
 _SIMULATION_COST = 1e9
 _LEAST_DRAWS, _MOST_DRAWS = 6, 500
-_NOISE_CELLS = 2**21
 
 # The midpoint rule on this many points gives the Marchenko–Pastur median to six digits.
 _QUADRATURE_POINTS = 2048
 
 
-def parallel(variances: Array, units: Units) -> int:
+def parallel(variances: Array, stats: ColumnStats) -> int:
     """Count the leading variances that beat those of uncorrelated columns (Horn, 1965).
 
-    The bar for each is its 95th percentile (Glorfeld, 1995) in Gaussian noise with the same number
-    of rows and the same column variances. The noise has a fixed seed, so the answer repeats.
+    The threshold for each is its 95th percentile (Glorfeld, 1995) in Gaussian noise with the same
+    number of rows and column variances. The noise has a fixed seed, so the answer repeats.
     """
-    freedom, side = _size(units)
+    freedom, side = _size(stats)
     if not side:
         return 0
-    sizes = units.column_variances[units.live] / units.total
+    sizes = stats.variances[stats.nonconstant] / stats.total
     cost = side * side * (len(sizes) + 10 * side)
     draws = int(np.clip(_SIMULATION_COST / cost, _LEAST_DRAWS, _MOST_DRAWS))
     random = np.random.default_rng(0)
-    noise = np.array([_noise(random, freedom, sizes, units.standardised) for _ in range(draws)])
-    bars = noise.mean(axis=0) + _PERCENTILE * noise.std(axis=0, ddof=1)
-    return _leading_run(variances, bars * units.total, units)
+    noise = np.array([_noise(random, freedom, sizes, stats.standardised) for _ in range(draws)])
+    thresholds = noise.mean(axis=0) + _PERCENTILE * noise.std(axis=0, ddof=1)
+    return _leading_run(variances, thresholds * stats.total, stats)
 
 
-def gavish_donoho(variances: Array, units: Units) -> int:
+def gavish_donoho(variances: Array, stats: ColumnStats) -> int:
     """Count the singular values above Gavish and Donoho's (2014) threshold for unknown noise.
 
     It is λ(β) / √μ(β) times the median singular value, where β is the ratio of the matrix's sides
     and μ the median of the Marchenko–Pastur law. It takes most components to be noise.
     """
-    freedom, side = _size(units)
+    freedom, side = _size(stats)
     if not side:
         return 0
-    beta = side / max(freedom, int(units.live.sum()))
+    beta = side / max(freedom, int(stats.nonconstant.sum()))
     known_noise = 2 * (beta + 1) + 8 * beta / (beta + 1 + math.sqrt(beta**2 + 14 * beta + 1))
     median = np.median(np.sqrt(variances[:side]))
-    bar = known_noise / _marchenko_pastur_median(beta) * median**2
-    return _leading_run(variances, np.full(side, bar), units)
+    threshold = known_noise / _marchenko_pastur_median(beta) * median**2
+    return _leading_run(variances, np.full(side, threshold), stats)
 
 
-def kaiser(variances: Array, units: Units) -> int:
+def kaiser(variances: Array, stats: ColumnStats) -> int:
     """Count the variances above that of the average column, which is 1 if they are standardised."""
-    width = int(units.live.sum())
-    return _leading_run(variances, np.full(width, units.total / max(1, width)), units)
+    width = int(stats.nonconstant.sum())
+    return _leading_run(variances, np.full(width, stats.total / max(1, width)), stats)
 
 
-def broken_stick(variances: Array, units: Units) -> int:
+def broken_stick(variances: Array, stats: ColumnStats) -> int:
     """Count the leading shares above the pieces of a stick broken at random: Σᵢ₌ₖᵖ 1/i over p."""
-    _, side = _size(units)
+    _, side = _size(stats)
     pieces = np.cumsum(1 / np.arange(side, 0, -1))[::-1] / side
-    return _leading_run(variances, pieces * units.total, units)
+    return _leading_run(variances, pieces * stats.total, stats)
 
 
-def mle(variances: Array, units: Units) -> int:
+def mle(variances: Array, stats: ColumnStats) -> int:
     """Return the k of greatest evidence under probabilistic PCA (Minka, 2000), at least 1."""
     width, rank = len(variances), int(np.count_nonzero(variances))
-    if units.rows < width:
+    if stats.rows < width:
+        problem = "{} is only supported if n_samples >= n_features, and {} has {}"
+        size = f"{stats.rows} samples of {width} features"
         raise TooFewRowsError(
-            f"n_components='mle' is only supported if n_samples >= n_features, and X has "
-            f"{units.rows} samples of {width} features. Pass a count or a fraction."
+            Phrase(problem, Argument("n_components", "mle"), DATA, size),
+            "pass a count or a fraction",
         )
     if rank < width or width == 1:
         return max(1, rank)  # A model with no noise left to explain has infinite evidence.
-    values, n = variances / variances[0], units.weight
+    values, n = variances / variances[0], stats.sample_size
 
     def log_gaps(high: np.ndarray, low: np.ndarray | float) -> float:
         """Sum log((high − low) / high). A tie leaves its angle as wide as the prior, not wider."""
         gaps = 1 - low / high
-        return float(np.log(np.where(gaps > units.layout.grain.tolerance, gaps, widest)).sum())
+        return float(np.log(np.where(gaps > stats.tolerance, gaps, widest)).sum())
 
     widest = math.sqrt(width / n)
     logs, tails = np.log(values), np.cumsum(values[::-1])[::-1]
@@ -107,7 +109,7 @@ def mle(variances: Array, units: Units) -> int:
     return int(np.argmax(evidence)) + 1
 
 
-RULES: dict[str, Callable[[Array, Units], int]] = {
+RULES: dict[str, Callable[[Array, ColumnStats], int]] = {
     "parallel": parallel,
     "gavish-donoho": gavish_donoho,
     "kaiser": kaiser,
@@ -116,15 +118,15 @@ RULES: dict[str, Callable[[Array, Units], int]] = {
 }
 
 
-def _size(units: Units) -> tuple[int, int]:
+def _size(stats: ColumnStats) -> tuple[int, int]:
     """Return the rows' degrees of freedom, and the number of variances that noise would fill."""
-    freedom = round(units.sample_size) - bool(units.centre.any())
-    return freedom, min(freedom, int(units.live.sum()))
+    freedom = round(stats.sample_size) - stats.centred
+    return freedom, min(freedom, int(stats.nonconstant.sum()))
 
 
-def _leading_run(variances: Array, bars: Array, units: Units) -> int:
-    """Count variances up to the first that does not clear its bar by more than rounding."""
-    clear = variances[: len(bars)] > bars * (1 + units.layout.grain.tolerance)
+def _leading_run(variances: Array, thresholds: Array, stats: ColumnStats) -> int:
+    """Count variances up to the first that does not clear its threshold by more than rounding."""
+    clear = variances[: len(thresholds)] > thresholds * (1 + stats.tolerance)
     return int(np.logical_and.accumulate(clear).sum())
 
 
@@ -143,7 +145,7 @@ def _noise(random: np.random.Generator, freedom: int, sizes: Array, standardised
         triangle = scaled(triangle, slice(None))
         return np.linalg.eigvalsh(triangle.T @ triangle)[::-1]
     gram = np.zeros((freedom, freedom))
-    for place in threads.spans(width, max(freedom, _NOISE_CELLS // freedom)):
+    for place in threads.spans(width, max(freedom, 2**21 // freedom)):
         block = scaled(random.standard_normal((freedom, place.stop - place.start)), place)
         gram += block @ block.T
     return np.linalg.eigvalsh(gram)[::-1]

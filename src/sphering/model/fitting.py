@@ -1,105 +1,152 @@
-"""Fit a model: plan, solve, regularise, and keep what was asked for."""
+"""The one fit: view the rows, solve, regularise, and keep what was asked for."""
 
-from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
-from sphering.core import progress
+from sphering.containers import open_data
+from sphering.containers.base import Container
+from sphering.core.building import BlockSpectra, build_map
+from sphering.core.imputer import Imputer
+from sphering.core.layout import Layout
+from sphering.core.moments import Moments
+from sphering.core.rank import warn_of_suspect_rank
+from sphering.core.shrinkage import shrink_spectrum
 from sphering.core.spectrum import Spectrum
-from sphering.core.units import TooFewRowsError
+from sphering.core.whitening import zca
+from sphering.errors import Argument, Phrase, TooFewRowsError
 from sphering.model import planner
 from sphering.model.choosing import RULES
 from sphering.model.imputing import fit_imputer
 from sphering.model.model import Model
 from sphering.model.settings import Settings
-from sphering.model.shrinkage import shrink
-from sphering.solvers import covariance, direct, gram, lanczos, randomized
-from sphering.solvers.request import Request, Solution, count_for
-from sphering.sources import as_source
-from sphering.sources.base import Source
-from sphering.sources.checks import no_rows
-from sphering.sources.gaps import mended
-from sphering.sources.summary import Summary
-
-_SOLVERS: dict[str, Callable[[Source, Request], Solution]] = {
-    "covariance_eigh": covariance.solve,
-    "gram": gram.solve,
-    "randomized": randomized.solve,
-    "full": direct.solve,
-}
+from sphering.model.window_maps import fit_kernel
+from sphering.runtime import memory, progress
+from sphering.solvers.request import Request, check_count, count_for
+from sphering.sources.protocol import Source
+from sphering.sources.views.missing import missing_view
+from sphering.sources.views.windows import Windows
 
 
 def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
-    """Fit `data`, which is any input that the estimators take, or a `Source`."""
+    """Fit `data`, which is any input that the estimators take."""
     settings.check()
-    source = as_source(data, sample_weight, settings.sample_axis).counted()
-    if source.n_rows == 0 and source.rereadable:
-        raise no_rows(source.layout)
-    request = settings.request(triangular=settings.is_triangular)
-    request.check(source.n_rows, source.layout.width)
-    imputer = None
+    opened = open_data(data, settings.sample_axis, sample_weight)
+    samples, imputer, passes = first_layout(settings, opened), None, 0
+    request = settings.request(samples)
+    check_count(request.components, opened.rows.traits.n_rows, samples.width)
     with progress.Work("Fitting"):
         if settings.missing == "impute":
-            imputer, passes = fit_imputer(settings, source, _solve_exactly)
-        if settings.missing != "error":
-            source = mended(source, imputer)
+            imputer, passes = fit_imputer(opened.rows, request)
+        source = analysed_rows(settings, samples, opened, imputer)
         try:
-            (found, _, moments), plan = _solve(source, request, settings.svd_solver)
+            return fit_rows(
+                settings, request, samples, source, isinstance(data, Moments), imputer, passes
+            )
         except TooFewRowsError as error:
             if settings.missing != "drop":
                 raise
+            problem, dropping = error.problem, "; with {}, an incomplete row has a weight of zero"
             raise TooFewRowsError(
-                f"{error} With missing='drop', a row that lacks a cell counts for nothing. Leave "
-                "out the columns that are mostly empty, or pass missing='impute'."
+                Phrase(problem.template + dropping, *problem.fields, Argument("missing", "drop")),
+                "leave out the columns that are mostly empty",
+                Phrase("pass {}", Argument("missing", "impute")),
+                *error.remedies,
             ) from None
-    if imputer is not None:
-        plan = plan._replace(passes=plan.passes + passes)
-    shrinkage = 0.0
+
+
+def first_layout(settings: Settings, data: Container) -> Layout:
+    """Return the layout of the first samples of a fit, unless they cannot be fitted."""
+    traits, window = data.rows.traits, settings.window
+    layout = traits.layout
+    if traits.n_rows == 0 and traits.rereadable:
+        raise layout.no_rows()
+    if window is not None:
+        if window.has_groups:
+            window.groups(layout)
+        window.check_fits(layout)
+        smaller = Phrase("pass a smaller {}", Argument(window.argument))
+        if window.shared:
+            cells = window.layout(layout).width
+            memory.require(64 * cells**2, f"Fitting windows of {cells:,} cells", smaller)
+        else:
+            partition, shared = window.partition(layout), Phrase("{}", Argument("shared", True))
+            job = f"Fitting {sum(region.blocks for region in partition.regions):,} blocks"
+            memory.require(32 * partition.matrix_cells, job, smaller, shared)
+    return layout
+
+
+def analysed_rows(
+    settings: Settings, samples: Layout, data: Container, imputer: Imputer | None = None
+) -> Source:
+    """Return the rows whose covariance is decomposed: complete or imputed ones, or windows."""
+    source, window = data.viewed(missing_view(settings.missing, imputer)).source, settings.window
+    return source.viewed(Windows(window, samples)) if window and window.shared else source
+
+
+def fit_rows(
+    settings: Settings,
+    request: Request,
+    samples: Layout,
+    source: Source,
+    from_moments: bool,
+    imputer: Imputer | None = None,
+    earlier_passes: int = 0,
+) -> Model:
+    """Fit the `analysed_rows` of samples that have this layout, or their moments."""
+    solution, plan = planner.solve(source, request, settings.svd_solver)
+    found, _, moments, shrinkage = solution
+    whitening, window, device = settings.whitening, settings.window, source.traits.device
+    stored_map = kernel = None
     if isinstance(found, Spectrum):
-        if settings.shrinkage:
-            found, shrinkage = shrink(found, settings.shrinkage)
+        if settings.shrinkage and not request.shrinkage:
+            found, shrinkage = shrink_spectrum(found, settings.shrinkage)
         found = found.leading(_count(settings, request, found))
+    warn_if_suspect(settings, found)
+    if isinstance(found, BlockSpectra):
+        stored_map = build_map(found, whitening)
+    elif device and device.takes(found.stats.width) and whitening.method.formula is zca:
+        stored_map = build_map(found, whitening, device.run)
+    if window and window.is_kernel:
+        assert moments is not None
+        kernel = fit_kernel(solution.spectrum, moments, request, whitening)
     return Model(
-        settings, found, plan, shrinkage, moments, isinstance(source, Summary), None, imputer
+        settings=settings,
+        layout=samples if window and window.shared else found.stats.layout,
+        found=found.variances if isinstance(found, BlockSpectra) else found,
+        plan=plan._replace(passes=plan.passes + earlier_passes) if earlier_passes else plan,
+        shrinkage=shrinkage,
+        moments=moments,
+        from_moments=from_moments,
+        imputer=imputer,
+        stored_map=stored_map,
+        kernel=kernel,
     )
 
 
-def _solve_exactly(source: Source, request: Request) -> Solution:
-    return _solve(source, request, "auto")[0]
-
-
-def _solve(source: Source, request: Request, solver: str) -> tuple[Solution, planner.Plan]:
-    """Take the quickest route. If that is Lanczos, whose time is a guess, keep one in reserve."""
-    (seconds, plan), *reserve = planner.routes(source, request, solver)
-    wasted = 0
-    if plan.solver == "arpack":
-        if reserve:
-            # Giving up when the reserve would have finished never costs more than twice the best.
-            wasted = max(2 * plan.passes, int(plan.passes * reserve[0].seconds / seconds))
-        try:
-            solution = lanczos.solve(source, request._replace(most_passes=wasted or None))
-            return solution, plan._replace(passes=solution.passes)
-        except lanczos.NotConvergedError:
-            if not reserve:
-                raise
-            plan = reserve[0].plan._replace(reason="the variances are too close for Lanczos")
-        except lanczos.OutOfReachError as error:
-            wasted, plan = error.args[0], planner.direct_plan(source, request)
-    solution = _SOLVERS[plan.solver](source, request)
-    return solution, planner.Plan(plan.solver, plan.reason, wasted + solution.passes, plan.memory)
+def warn_if_suspect(settings: Settings, found: object) -> None:
+    """Give a RankWarning if whitening what was `found` may amplify rounding of an unstated size."""
+    if not settings.whitening.is_exact or settings.shrinkage or settings.input_precision:
+        return
+    spectra = (
+        [part.spectrum for part in found.parts] if isinstance(found, BlockSpectra) else [found]
+    )
+    # A Cholesky factor, or a batch of blocks, is accepted only far from singular.
+    for each in (each for each in spectra if isinstance(each, Spectrum) and each.axes.ndim == 2):
+        if warn_of_suspect_rank(each.variances[: each.rank], each.axes[: each.rank], each.stats):
+            return
 
 
 def _count(settings: Settings, request: Request, spectrum: Spectrum) -> int:
     """Return how many components to keep."""
-    wanted, rows, width = settings.n_components, spectrum.units.rows, spectrum.axes.shape[1]
+    wanted, rows, width = settings.n_components, spectrum.stats.rows, spectrum.stats.width
     if wanted is None:
-        is_pca = settings.form.startswith("pca")
-        return min(rows, width) if is_pca else request.size(rows, width)
+        is_square = settings.whitening.method.keeps_shape or settings.window
+        return request.size(rows, width) if is_square else min(rows, width)
     if isinstance(wanted, str):
         every = spectrum.all_variances
         assert every is not None  # A rule's request is for every component.
-        return min(RULES[wanted](every, spectrum.units), len(spectrum.variances))
+        return min(RULES[wanted](every, spectrum.stats), len(spectrum.variances))
     if isinstance(wanted, int | Integral):
-        request._replace(components=int(wanted)).check(rows, width)
+        check_count(int(wanted), rows, width)
         return int(wanted)
     return count_for(wanted, spectrum.variances[: max(1, spectrum.rank)], spectrum.total)

@@ -1,25 +1,24 @@
 """Regularised iterative PCA: fill the missing cells, fit, and fill them again until they settle."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from sphering.containers import open_data
 from sphering.core.imputer import Imputer
 from sphering.core.precision import Array
-from sphering.model.settings import Settings
-from sphering.solvers.request import Request, Solution
-from sphering.sources.arrays import ArrayRows
-from sphering.sources.base import Source
-from sphering.sources.census import take_census, take_sample
-from sphering.sources.gaps import mended
-
-Solve = Callable[[Source, Request], Solution]
+from sphering.errors import Argument, ConvergenceError, InputError, Phrase
+from sphering.model import planner
+from sphering.solvers.request import Request
+from sphering.sources.protocol import Source
+from sphering.sources.views.missing import Imputed
+from sphering.sources.views.observed import observed_stats, sample_rows
 
 MOST_ROUNDS = 2000
 
 # Cells settle to the promised accuracy within tens of rounds, unless the data hardly determines
-# them. Then, after this many rounds, moving by this share of their spread counts as settled.
+# them. Then, after this many rounds, moving by this share of their deviation counts as settled.
 _EXACT_ROUNDS, _SETTLED = 200, 1e-4
 
 # Cross-validation hides this share of a sample's cells. The sample has four rows for each column,
@@ -37,14 +36,13 @@ _PATIENCE = 2
 _WATCHED_ROWS = 256
 
 
-class _Job(NamedTuple):
-    """Rows to fill: their `fullness` as in `Sample`, and some `watched` rows with gaps."""
+class _Imputation(NamedTuple):
+    """Rows to fill: their `fullness` as in `RowSample`, and some incomplete `watched` rows."""
 
     source: Source
     request: Request
     fullness: Array
     watched: Array
-    solve: Solve
 
     def freedom(self, rank: int) -> float:
         """Return the cells present less the parameters of a fit of this rank."""
@@ -56,73 +54,86 @@ class _Job(NamedTuple):
         self, imputer: Imputer, rank: int, tolerance: float, rounds: int
     ) -> tuple[Imputer, int, float]:
         """Return the last imputer, the passes made, and how far the last one moved the cells."""
-        gaps, before = np.isnan(self.watched), imputer.filled(self.watched)
+        missing, before = np.isnan(self.watched), imputer.filled(self.watched)
         count, width = self.fullness.sum(), len(self.fullness) - 1
-        request, passes = self.request._replace(components=rank), 0
+        request, passes = replace(self.request, components=rank), 0
         for done in range(rounds):
-            solution = self.solve(mended(self.source, imputer), request)
-            spectrum, units = solution.spectrum.leading(rank), solution.spectrum.units
-            squares = spectrum.residual * units.divisor / units.weight * count
+            solution, plan = planner.solve(self.source.viewed(Imputed(imputer)), request)
+            spectrum, stats = solution.spectrum.leading(rank), solution.spectrum.stats
+            squares = spectrum.residual * stats.divisor / stats.weight * count
             # In wide data, noise gathers in the few directions that the rows span.
             noise = squares / self.freedom(rank) * max(1, width / count) if rank else 0
             imputer = Imputer.of(spectrum, noise)
             after = imputer.filled(self.watched)
-            moved = float(np.linalg.norm((after - before) / units.spread) / gaps.sum() ** 0.5)
-            before, passes = after, passes + solution.passes
+            moved = float(np.linalg.norm((after - before) / stats.std) / missing.sum() ** 0.5)
+            before, passes = after, passes + plan.passes
             if moved <= tolerance or (done >= _EXACT_ROUNDS and moved <= _SETTLED):
                 break
         return imputer, passes, moved
 
 
-def fit_imputer(settings: Settings, source: Source, solve: Solve) -> tuple[Imputer, int]:
+def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
     """Return the imputer that the filled rows reproduce, and the number of times they were read.
 
     It has `n_components` axes if that is a count that leaves noise to measure. Otherwise it works
     on standardised columns, with the rank that best predicts some hidden cells.
     """
-    if not source.rereadable:
-        raise ValueError(
-            "missing='impute' reads the rows many times, and these can be read only once. Pass an "
-            "array or Batches(function) to fit, or pass missing='drop'."
+    if not source.traits.rereadable:
+        problem = "{} reads the rows many times, and these can be read only once"
+        raise InputError(
+            Phrase(problem, Argument("missing", "impute")),
+            "pass an array or Batches(function) to fit",
+            Phrase("pass {}", Argument("missing", "drop")),
         )
-    census, width = take_census(source), source.layout.width
+    observed, width = observed_stats(source), source.traits.layout.width
     size = max(_LEAST_SAMPLE_ROWS, min(max(_SAMPLE_ROWS, 4 * width), _SAMPLE_CELLS // width))
-    sample = take_sample(source, census, size)
-    varying = census.greatest > census.least
+    sample = sample_rows(source, observed, size)
+    varying = observed.nonconstant
     hidden = np.random.default_rng(0).random(sample.rows.shape) < _HIDDEN_SHARE
     hidden[0, 0] = True
-    holed = np.where(hidden, np.nan, sample.rows)
+    masked = np.where(hidden, np.nan, sample.rows)
     # Weights that sum to less than the rows are shares, not counts.
-    fullness = sample.fullness[: varying.sum() + 1] * max(1, len(holed) / sample.fullness.sum())
+    fullness = sample.fullness[: varying.sum() + 1] * max(1, len(masked) / sample.fullness.sum())
 
-    wanted = settings.request()
-    request, rank = Request(wanted.center, 0, wanted.standardise), wanted.components
-    job = _Job(source, request, fullness, holed[:_WATCHED_ROWS], solve)
-    means = Imputer(census.mean, np.ones(width), np.empty((0, width)))
-    if rank is None or rank >= len(holed) or job.freedom(rank) <= 0:
-        job = job._replace(request=request._replace(standardise=True))
-        rank = _best_rank(job, means, sample.rows, holed, varying)
-    tolerance = source.layout.grain.tolerance
+    request, rank = (
+        Request(
+            center=wanted.center,
+            ddof=0,
+            standardise=wanted.standardise,
+            input_precision=wanted.input_precision,
+        ),
+        wanted.components,
+    )
+    job = _Imputation(source, request, fullness, masked[:_WATCHED_ROWS])
+    means = Imputer(observed.mean, np.ones(width), np.empty((0, width)))
+    if rank is None or rank >= len(masked) or job.freedom(rank) <= 0:
+        job = job._replace(request=replace(request, standardise=True))
+        rank = _best_rank(job, means, sample.rows, masked, varying)
+    tolerance = source.traits.layout.precision.tolerance
     imputer, passes, moved = job.settle(means, rank, tolerance, MOST_ROUNDS)
     if moved > max(tolerance, _SETTLED):
-        raise np.linalg.LinAlgError(
+        raise ConvergenceError(
             f"Imputation with {rank} components did not converge: after {MOST_ROUNDS} rounds the "
-            f"filled cells still move by {moved:.2g} of their spread. Ask for fewer components, "
-            "standardise the columns, or pass missing='drop'."
+            f"filled cells still move by {moved:.2g} of their standard deviation",
+            "ask for fewer components",
+            "standardise the columns",
+            Phrase("pass {}", Argument("missing", "drop")),
         )
     return imputer, passes + 2
 
 
-def _best_rank(whole: _Job, imputer: Imputer, rows: Array, holed: Array, varying: Array) -> int:
-    """Try ranks 0, 1, 2, 3, 4, 6, 9, … on `holed`, each starting from the one before."""
-    counts = np.count_nonzero(~np.isnan(holed[:, varying]), axis=1)
+def _best_rank(
+    whole: _Imputation, imputer: Imputer, rows: Array, masked: Array, varying: Array
+) -> int:
+    """Try ranks 0, 1, 2, 3, 4, 6, 9, … on `masked`, each starting from the one before."""
+    counts = np.count_nonzero(~np.isnan(masked[:, varying]), axis=1)
     fullness = np.bincount(counts, minlength=len(whole.fullness))
-    trial = whole._replace(source=ArrayRows(holed), fullness=fullness)
-    spread = np.sqrt(np.mean((imputer.filled(rows) - imputer.centre) ** 2, axis=0))
-    spread[spread == 0] = 1
+    trial = whole._replace(source=open_data(masked).source, fullness=fullness)
+    std = np.sqrt(np.mean((imputer.filled(rows) - imputer.mean) ** 2, axis=0))
+    std[std == 0] = 1
 
     def error() -> float:
-        return float(np.nansum(((imputer.filled(holed) - rows) / spread) ** 2))
+        return float(np.nansum(((imputer.filled(masked) - rows) / std) ** 2))
 
     best, least, rank, failures = 0, error(), 1, 0
     while failures < _PATIENCE and min(trial.freedom(rank), whole.freedom(rank)) > 0:

@@ -1,92 +1,98 @@
-"""A fitted model with one spectrum, for the estimators and the command line alike."""
+"""A fitted model, for the estimators and the command line alike."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from operator import call
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from sphering.core import likelihood
-from sphering.core.caching import cached_property
+from sphering.containers import open_data, with_zero_column
+from sphering.containers.base import Container
+from sphering.containers.checks import result_type
+from sphering.core import likelihood, operations
+from sphering.core.building import CholeskyFactor, build_map
 from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
-from sphering.core.operations import Transform
-from sphering.core.precision import Array, DType, output_type
+from sphering.core.precision import DOUBLE, Array, DType, output_type
+from sphering.core.rounding import RoundingGuard
 from sphering.core.spectrum import Spectrum
-from sphering.core.whitening import Cholesky, build_map
-from sphering.model.fitted import Fitted, Sized
+from sphering.core.window import Window
+from sphering.model import window_maps
 from sphering.model.planner import Plan
 from sphering.model.settings import Settings
+from sphering.runtime import tuning
+from sphering.runtime.caching import Caching, cached_property
+from sphering.runtime.sharing import between_passes
 from sphering.solvers import covariance
-from sphering.sources import as_source, zero_column
-from sphering.sources.base import Source
-from sphering.sources.gaps import mended
-from sphering.sources.rows import is_small
-from sphering.sources.sharing import between_passes
-from sphering.sources.summary import Summary
+from sphering.sources.views.missing import missing_view
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model(Fitted):
+class Sized(NamedTuple):
+    """A map, and the shapes of one sample before and after it."""
+
+    map: Map
+    sample_shape: tuple[int, ...]
+    score_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(Caching):
     """What a fit found, in float64. It never changes, so threads can share it.
+
+    With a shared window, what was found describes one tile or patch.
 
     Attributes
     ----------
-    found : Spectrum or Cholesky
-        The components kept, after any shrinkage; or a factor, if the map needs no more.
+    layout : Layout
+        That of the fitted samples; of the first, if their sizes differed.
+    found : Spectrum, CholeskyFactor or ndarray
+        The components kept, after any shrinkage; or a factor, if the map needs no more; or, if each
+        block has its own map, each one's principal variances in the places of its columns.
     shrinkage : float
         The amount that was applied.
     moments : Moments or None
-        Those of the fitted rows, if the solver summed them; `partial_fit` goes on from them.
+        Those of the analysed rows, if the solver summed them; `partial_fit` goes on from them.
     from_moments : bool
         Whether the moments are all that the fit saw, as with `partial_fit`.
-    stored_map : Map or None
-        The map as a file held it. A fresh fit builds its own when it is first used.
     imputer : Imputer or None
-        What fills missing cells, with `missing="impute"`.
+        What fills in missing values, with `missing="impute"`.
+    stored_map : Map or None
+        The map of what was found, if a file or the fit gave it. Else its first use builds it.
+    kernel : ndarray of shape (c, c, *sizes) or None
+        The filter, if the window slides.
     """
 
     settings: Settings
-    found: Spectrum | Cholesky
+    layout: Layout
+    found: Spectrum | CholeskyFactor | Array
     plan: Plan
     shrinkage: float = 0.0
     moments: Moments | None = None
     from_moments: bool = False
-    stored_map: Map | None = None
     imputer: Imputer | None = None
+    stored_map: Map | None = None
+    kernel: Array | None = None
 
     @property
-    def layout(self) -> Layout:
-        """The fitted columns."""
-        return self.found.units.layout
+    def window(self) -> Window | None:
+        """The tile or the kernel, if the model mixes only neighbouring cells."""
+        return self.settings.window
 
     @cached_property
     def spectrum(self) -> Spectrum:
         """The components kept. After a fit that found only a factor, the first use finds them."""
+        if isinstance(self.found, np.ndarray):
+            raise ValueError(
+                "Each tile has components of its own. Fit with shared=True for one set."
+            )
         return self.found if isinstance(self.found, Spectrum) else self._decomposed()
 
-    @cached_property
-    def map(self) -> Map:
-        """Both directions."""
-        return self.stored_map or self._built(call)
-
-    def _built(self, run: Callable[..., tuple[Array, ...]]) -> Map:
-        settings, found = self.settings, self.found
-        with between_passes(found.units.rows, self.layout.width):
-            if isinstance(found, Cholesky):
-                return found.map()
-            ridge = settings.epsilon + settings.relative_epsilon * found.variances.max(initial=0)
-            return build_map(
-                found,
-                settings.form,
-                power=settings.exponent,
-                ridge=float(ridge),
-                keep_rest=settings.n_components is None,
-                run=run,
-            )
+    @property
+    def variances(self) -> Array:
+        """The kept principal variances: the spectrum's, or those of all the blocks."""
+        return self.found if isinstance(self.found, np.ndarray) else self.spectrum.variances
 
     @cached_property
     def complete(self) -> Spectrum:
@@ -95,11 +101,6 @@ class Model(Fitted):
             return self.spectrum
         return self._decomposed()
 
-    def _decomposed(self) -> Spectrum:
-        assert self.moments is not None
-        request = self.settings._replace(n_components=None).request()
-        return covariance.solve(Summary(self.moments), request).spectrum
-
     @cached_property
     def all_variances(self) -> Array | None:
         """All d variances, kept or dropped; None if the solver sought only the leading ones."""
@@ -107,77 +108,169 @@ class Model(Fitted):
         return self.complete.all_variances if every is None else every
 
     @cached_property
-    def output_shape(self) -> tuple[int, ...]:
-        """The shape of one sample's scores."""
-        return self.layout.shape if self.map.keeps_shape else (self.map.n_outputs,)
+    def base_map(self) -> Map:
+        """The map of what was found: of whole samples, or of one tile or patch."""
+        if self.stored_map is not None:
+            return self.stored_map
+        assert not isinstance(self.found, np.ndarray)
+        with between_passes(self.found.stats.rows, self.found.stats.width):
+            return build_map(self.found, self.settings.whitening)
 
-    @cached_property
-    def _sized(self) -> Sized:
-        return Sized(self.map, self.layout.shape, self.output_shape)
+    @property
+    def map(self) -> Map:
+        """Both directions, for samples of the fitted shape."""
+        return self.sized(self.layout).map
+
+    def sized(self, given: Layout) -> Sized:
+        """Return the map for samples, or scores, that were opened with this layout."""
+        window = self.window
+        shape = (
+            window.shape_of(self.layout, given._replace(names=None))
+            if window
+            else self.layout.shape
+        )
+        # Only the last shape's is kept, with what it has worked out: the next is often alike.
+        sized = self.cache.get(Sized)
+        if sized is None or sized.sample_shape != shape:
+            map = self._shared_map(window, shape) if window and window.shared else self.base_map
+            scores = shape if map.keeps_shape else (map.n_outputs,)
+            sized = self.cache[Sized] = Sized(map, shape, scores)
+        return sized
+
+    def rounding_guard(self, map: Map) -> RoundingGuard:
+        """Return what judges input of a coarser type for one of this model's maps."""
+
+        def make() -> RoundingGuard:
+            whitening, score_std = self.settings.whitening, 1.0
+            if not whitening.is_exact and (real := self.variances[self.variances > 0]).size:
+                gains = (real + whitening.ridge(real.max())) ** (-whitening.power / 2)
+                score_std = float((np.sqrt(real) * gains).max())
+            fitted = self.layout.precision.as_stated(self.settings.input_precision)
+            return RoundingGuard(map=map, fitted=fitted, score_std=score_std)
+
+        return map.cached(RoundingGuard, make)
+
+    def with_whiten(self, whiten: bool) -> Self:
+        """Return the same PCA with its scores whitened, or not."""
+        settings = replace(self.settings, whiten=whiten)
+        settings.check()
+        return replace(self, settings=settings, stored_map=None)
 
     def output_names(self, input_names: tuple[str, ...] | None = None) -> tuple[str, ...]:
         """Name the scores: as their columns are named if each has one, and by number if not."""
-        if self.settings.form.startswith("pca"):
-            prefix = "whitener" if self.settings.method else "pca"
-            return tuple(f"{prefix}{k}" for k in range(len(self.spectrum.variances)))
-        names = input_names or self.layout.names
-        return names or tuple(f"x{j}" for j in range(self.layout.width))
+        if self.settings.whitening.method.keeps_shape:
+            numbered = (f"x{j}" for j in range(self.layout.width))
+            return input_names or self.layout.names or tuple(numbered)
+        count = self.layout.width if self.window else len(self.variances)
+        return tuple(f"{self.settings.estimator.lower()}{k}" for k in range(count))
+
+    def open(self, X: Any) -> Container:
+        """Open X, or refuse samples that this model cannot take."""
+        data, settings = open_data(X, self.settings.sample_axis), self.settings
+        if settings.window:
+            settings.window.shape_of(self.layout, data.layout)
+        else:
+            self.layout.check(data.layout, settings.estimator)
+        return data.viewed(missing_view(settings.missing, self.imputer))
+
+    def open_scores(self, Z: Any) -> Container:
+        """Open Z, or refuse what cannot be this model's scores."""
+        axis, count = self.settings.sample_axis, self.map.n_outputs
+        if (
+            not count
+            and not isinstance(Z, Container)
+            and np.ndim(Z) == 2
+            and not np.shape(Z)[1 - axis]
+        ):
+            return open_data(with_zero_column(Z, axis), axis)  # The one input with no columns.
+        data = open_data(Z, axis)
+        given = data.layout
+        if not count and isinstance(Z, Container):
+            return data
+        if not self.window and given.width != count:
+            raise ValueError(
+                f"Z has {given.width} columns, and this model's scores have {count}. "
+                "Pass what transform returned; to leave a component out, set its column to zero."
+            )
+        # Scores are often renamed, so names count only if they are ours in another order.
+        names = self.output_names() if given.names else ()
+        ours = names if names and set(names) == set(given.names or ()) else None
+        given._replace(shape=self.sized(given).score_shape, names=ours).check(
+            given, "inverse_transform"
+        )
+        return data.viewed(missing_view("drop", None)) if self.settings.missing == "drop" else data
 
     def transform(self, X: Any, out: Any = None) -> Any:
         """Return the scores of the rows of X."""
-        # A server passes a row at a time, and opening a source would take longer than the product.
-        if type(X) is np.ndarray and out is None and X.size and is_small(X.size):
-            operation = self._ready.get((X.dtype, X.shape[1:])) or self._make_ready(X)
+        # A server passes a row at a time, and opening the data would take longer than the product.
+        if type(X) is np.ndarray and out is None and 0 < X.size <= tuning.current.small_cells:
+            operation = self.cache.get((X.dtype, X.shape[1:])) or self._transform_of_small(X)
             if operation is not None and (scores := operation.attempt(X)) is not None:
                 return scores
-        return super().transform(X, out)
+        data = self.open(X)
+        dtype = result_type(data.layout.dtype, None, out, "f")
+        return data.apply(self._transform(data.layout, dtype), out)
 
-    @cached_property
-    def _ready(self) -> dict[tuple[DType, tuple[int, ...]], Transform]:
-        """The operation for each type and shape of sample that `_make_ready` has accepted."""
-        return {}
+    def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
+        """Return the rows that have the scores Z; rounded and clipped for an integer type."""
+        data = self.open_scores(Z)
+        given, (map, shape, _) = data.layout.dtype, self.sized(data.layout)
+        result = result_type(given, dtype, out, "biuf")
+        return data.apply(operations.InverseTransform(map, shape, given, result), out)
 
-    def _make_ready(self, X: Array) -> Transform | None:
-        """Return the operation for X, if it is a table of numbers that needs no other check."""
-        is_table = X.ndim == 2 and X.shape[1:] == self.layout.shape
-        if self.settings.sample_axis or not is_table or X.dtype.kind not in "biuf":
-            return None
-        operation = Transform(self.map, self.output_shape, X.dtype, output_type(X.dtype))
-        return self._ready.setdefault((X.dtype, X.shape[1:]), operation)
+    def reconstruct(self, X: Any) -> Any:
+        """Return the inverse transform of the scores of X."""
+        data = self.open(X)
+        given, (map, shape, _) = data.layout.dtype, self.sized(data.layout)
+        return data.apply(operations.Reconstruct(map, shape, given, output_type(given)))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave the caches out of a pickle, but for the map, which is slow to build."""
-        state = {field.name: getattr(self, field.name) for field in fields(self)}
-        return state | {"stored_map": self.__dict__.get("map", self.stored_map)}
+    def reconstruction_error(self, X: Any) -> Any:
+        """Return each row's squared distance from its reconstruction, in float64."""
+        data = self.open(X)
+        return data.apply(operations.SquaredError(self.sized(data.layout).map, (), DOUBLE, DOUBLE))
 
     def log_density(self, X: Any) -> Any:
         """Return each row's log-likelihood under probabilistic PCA, in float64."""
         return self.open(X).apply(likelihood.LogDensity(self.spectrum))
 
-    def sized(self, given: Layout) -> Sized:
-        return self._sized
+    def _transform(self, given: Layout, dtype: DType) -> operations.Transform:
+        map, _, shape = self.sized(given)
+        operation = operations.Transform(map, shape, given.dtype, dtype)
+        operation.guard = self.rounding_guard(map)
+        operation.guard.check(given)
+        return operation
 
-    def open(self, X: Any) -> Source:
-        """Return X as a source, if it has the fitted columns."""
-        source = as_source(X, None, self.settings.sample_axis)
-        self.layout.check(source.layout, "Whitener" if self.settings.method else "PCA")
-        is_built = self.stored_map is not None or "map" in self.__dict__
-        if not is_built and source.device and source.device.takes(self.layout.width):
-            self.__dict__["map"] = self._built(source.device.run)
-        return source if self.settings.missing == "error" else mended(source, self.imputer)
+    def _transform_of_small(self, X: Array) -> operations.Transform | None:
+        """Return the operation for X, and keep it, if X is a table that needs no other check."""
+        is_table = X.ndim == 2 and X.shape[1:] == self.layout.shape
+        if self.settings.sample_axis or not is_table or X.dtype.kind not in "biuf":
+            return None
+        given = Layout.of(X.shape[1:], X.dtype)._replace(names=self.layout.names)
+        return self.cached(
+            (X.dtype, X.shape[1:]), lambda: self._transform(given, output_type(X.dtype))
+        )
 
-    def _open_scores(self, Z: Any) -> Source:
-        if not self.map.n_outputs:
-            # Scores of no columns are the one input that may have none.
-            axis = self.settings.sample_axis
-            if np.ndim(Z) == 2 and not np.shape(Z)[1 - axis]:
-                return as_source(zero_column(Z, axis))
-        source = as_source(Z, None, self.settings.sample_axis)
-        given = source.layout
-        if given.width != self.map.n_outputs:
-            raise ValueError(
-                f"Z has {given.width} columns, and this model's scores have {self.map.n_outputs}. "
-                "Pass what transform returned; to leave a component out, set its column to zero."
+    def _shared_map(self, window: Window, shape: tuple[int, ...]) -> Map:
+        if self.kernel is not None:
+            return window_maps.filter_map(self.base_map, self.kernel, shape, window.channel(shape))
+
+        def matrices(tile: tuple[int, ...]) -> tuple[Array, Array, float]:
+            whitening = self.settings.whitening
+            return self.cached(
+                ("tile", tile), lambda: window_maps.tile_matrices(self.spectrum, whitening, tile)
             )
-        self._check_scores(given, self.output_shape)
-        return mended(source, None) if self.settings.missing == "drop" else source
+
+        partition = window.partition(self.layout._replace(shape=shape))
+        return window_maps.tiled_map(self.spectrum.stats, partition, matrices)
+
+    def _decomposed(self) -> Spectrum:
+        request = replace(self.settings, n_components=None).request(self.layout)
+        return covariance.solve(
+            open_data(self.moments).source, replace(request, triangular=False)
+        ).spectrum
+
+
+def unwrapped(est: Any) -> Any:
+    """Return the `model_` of anything that has one, and anything else as it is."""
+    # An estimator that is not fitted says so by an AttributeError, which a default would hide.
+    return est.model_ if hasattr(type(est), "model_") else getattr(est, "model_", est)

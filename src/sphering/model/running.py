@@ -1,90 +1,132 @@
-"""A fit that rows are still being added to."""
+"""The one running fit: rows are still being added to it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from sphering.core.caching import cached_property
+from sphering.containers import open_data
 from sphering.core.layout import Layout
 from sphering.core.moments import Moments
-from sphering.model.fitting import fit
+from sphering.core.partition import Partition
+from sphering.errors import Argument, InputError, Phrase, in_context
+from sphering.model.fitting import analysed_rows, first_layout, fit_rows
 from sphering.model.model import Model
 from sphering.model.settings import Settings
-from sphering.sources import as_source, require_square
-from sphering.sources.checks import no_rows
-from sphering.sources.gaps import mended
-from sphering.sources.tally import Tally
+from sphering.runtime import memory
+from sphering.runtime.caching import Caching, cached_property
+from sphering.solvers.request import check_count
+from sphering.sources.protocol import Source
+from sphering.sources.views.blocks import block_moments
+from sphering.sources.views.buffer import BatchBuffer
 
 
-@dataclass(frozen=True, eq=False)
-class Running:
-    """The rows so far. They are decomposed only when the `model` is asked for."""
+class MomentAccumulator(NamedTuple):
+    """The moments so far, of all the columns or of a `partition`, and small batches that wait.
+
+    Adding returns a new accumulator, so a batch that is refused leaves the old one as it was.
+    """
+
+    partition: Partition | None
+    total: Moments | None = None
+    buffer: BatchBuffer = BatchBuffer()
+
+    def add(self, source: Source) -> "MomentAccumulator":
+        """Return the accumulator with these rows too."""
+        buffer, ready = self.buffer.add(source)
+        return MomentAccumulator(self.partition, self._total_with(ready), buffer)
+
+    def moments(self) -> Moments:
+        """Return the moments of all the rows."""
+        total = self._total_with(self.buffer.drained())
+        assert total is not None
+        return total
+
+    def _total_with(self, sources: list[Source]) -> Moments | None:
+        total, partition = self.total, self.partition
+        for source in sources:
+            moments = (
+                block_moments(source, partition) if partition else source.moments(precise=True)
+            )
+            total = moments if total is None else total + moments
+        return total
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RunningFit(Caching):
+    """The samples so far. They are decomposed only when the `model` is asked for."""
 
     settings: Settings
-    tally: Tally
+    layout: Layout
+    accumulator: MomentAccumulator
     batches: int
-
-    @property
-    def layout(self) -> Layout:
-        """The columns so far."""
-        return self.tally.layout
 
     @cached_property
     def model(self) -> Model:
-        """The fit of all the rows."""
-        return fit(self.settings, self.tally.moments())
+        """The fit of all the samples."""
+        settings, source = self.settings, open_data(self.accumulator.moments()).source
+        return fit_rows(settings, settings.request(self.layout), self.layout, source, True)
 
 
-def add(before: Running | Model | None, settings: Settings, X: Any, sample_weight: Any) -> Running:
+def add(
+    before: RunningFit | Model | None, settings: Settings, X: Any, sample_weight: Any
+) -> RunningFit:
     """Return the running fit with the rows of X too. `before` stays as it was."""
     settings.check()
     can_run(settings.missing)
-    batches = before.batches if isinstance(before, Running) else int(before is not None)
-    with keeping(batches):
-        source = as_source(X, sample_weight, settings.sample_axis)
-        settings.request().check(None, source.layout.width)
-        if settings.missing == "drop":
-            source = mended(source, None)
-        if before is None:
-            if source.n_rows == 0:
-                raise no_rows(source.layout)
-            require_square(source.layout.width)
-        tally = Tally(source.layout) if before is None else _tally(before)
-        owner = "Whitener" if settings.method else "PCA"
-        return Running(settings, tally.add(source, owner), batches + 1)
-
-
-@contextmanager
-def keeping(batches: int) -> Iterator[None]:
-    """Add to a refusal that the fit of the `batches` before it is kept, if there are any."""
+    batches = before.batches if isinstance(before, RunningFit) else int(before is not None)
     try:
-        yield
+        data = open_data(X, settings.sample_axis, sample_weight)
+        if before is None:
+            layout = first_layout(settings, data)
+            accumulator = MomentAccumulator(settings.partition(layout))
+            if settings.window is None:
+                memory.require_moments(layout.width)
+        else:
+            layout, accumulator = _continued(before, settings, data.layout)
+        check_count(settings.count, None, layout.width)
+        if data.rows.traits.n_rows != 0 or before is None:
+            accumulator = accumulator.add(analysed_rows(settings, layout, data))
     except ValueError as error:
         if not batches:
             raise
-        raise ValueError(f"{error}\nThat is batch {batches}; the fit so far is kept.") from None
+        kept = f"\nThat is batch {batches}; the fit so far is kept."
+        raise in_context(error, after=kept) from None
+    return RunningFit(
+        settings=settings, layout=layout, accumulator=accumulator, batches=batches + 1
+    )
 
 
 def can_run(missing: Any) -> bool:
     """Return True, or say why a fit with this `missing` cannot go a batch at a time."""
     if missing == "impute":
-        raise ValueError(
-            "missing='impute' reads the rows many times, and partial_fit sees each batch once. "
-            "Call fit(Batches(function)), or pass missing='drop'."
+        problem = "{} reads the rows many times, and partial_fit sees each batch once"
+        raise InputError(
+            Phrase(problem, Argument("missing", missing)),
+            "call fit(Batches(function))",
+            Phrase("pass {}", Argument("missing", "drop")),
         )
     return True
 
 
-def _tally(before: Running | Model) -> Tally:
-    return before.tally if isinstance(before, Running) else kept_tally(before.moments)
-
-
-def kept_tally(moments: Moments | None) -> Tally:
-    """Return a tally that goes on from a model's moments, if it kept them."""
-    if moments is None:
+def _continued(
+    before: RunningFit | Model, settings: Settings, given: Layout
+) -> tuple[Layout, MomentAccumulator]:
+    """Return the layout and the moments to go on from, if the `given` samples suit them."""
+    layout, window = before.layout, settings.window
+    if window != before.settings.window and window is not None:
+        raise ValueError(
+            f"{window.argument}, shared or channel_axis has changed since the last batch. Set it "
+            "back, or start afresh with fit."
+        )
+    if window:
+        window.shape_of(layout, given)
+    else:
+        layout.check(given, settings.estimator)
+        layout = layout if layout.names or not given.names else layout._replace(names=given.names)
+    if isinstance(before, RunningFit):
+        return layout, before.accumulator
+    if before.moments is None:
         raise ValueError(
             "This model does not hold the moments of its rows, so partial_fit cannot add to it. "
             "Start from a new estimator, and pass those rows to partial_fit too."
         )
-    return Tally(moments.layout, moments)
+    return layout, MomentAccumulator(settings.partition(layout), before.moments)

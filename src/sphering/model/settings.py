@@ -2,22 +2,30 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from sphering.core.whitening import METHODS
+from sphering.core.layout import Layout
+from sphering.core.partition import Partition
+from sphering.core.precision import INPUT_PRECISIONS
+from sphering.core.whitening import METHODS, Whitening, cholesky
+from sphering.core.window import Window
+from sphering.errors import Argument, InputError, Phrase, not_allowed
 from sphering.model.choosing import RULES
+from sphering.runtime.caching import cached_property
+from sphering.solvers import SOLVERS
 from sphering.solvers.request import Request
 
-SOLVERS = ("auto", "covariance_eigh", "gram", "arpack", "randomized", "full")
 
-
-class Settings(NamedTuple):
-    """The arguments of `PCA` and of `Whitener`, under the same names. A PCA has no `method`."""
+@dataclass(frozen=True)
+class Settings:
+    """The estimators' arguments, under the same names. Those that give no `method` are a PCA's."""
 
     method: str | None = None
+    _: KW_ONLY
     n_components: int | float | str | None = None
     whiten: bool = False
     scale: bool = False
@@ -29,6 +37,7 @@ class Settings(NamedTuple):
     ddof: float = 1
     sample_axis: int = 0
     missing: str = "error"
+    input_precision: str | None = None
     svd_solver: str = "auto"
     tol: float = 0.0
     iterated_power: int | str = "auto"
@@ -36,60 +45,79 @@ class Settings(NamedTuple):
     power_iteration_normalizer: str = "auto"
     random_state: Any = None
     copy: bool = True
+    window: Window | None = None
 
     @property
-    def form(self) -> str:
-        """The whitening method whose formula the map follows."""
-        return self.method or ("pca-cor" if self.scale else "pca")
+    def estimator(self) -> str:
+        """The name of the estimator that has these settings."""
+        return self.window.owner if self.window else "Whitener" if self.method else "PCA"
+
+    @cached_property
+    def whitening(self) -> Whitening:
+        """The method and the gains of the map. A PCA has those of "pca" or "pca-cor"."""
+        return Whitening(
+            method=METHODS[self.method or ("pca-cor" if self.scale else "pca")],
+            power=float(self.power if self.method else self.whiten),
+            epsilon=self.epsilon,
+            relative_epsilon=self.relative_epsilon,
+            keeps_rest=self.n_components is None,
+        )
 
     @property
-    def exponent(self) -> float:
-        """The power of the gains: 1 whitens, and 0 only rotates."""
-        return float(self.power if self.method else self.whiten)
-
-    @property
-    def is_triangular(self) -> bool:
-        """Whether the map is the inverse of the covariance's own Cholesky factor."""
-        changed = self.epsilon or self.relative_epsilon or self.shrinkage or self.power != 1
-        return self.method == "cholesky" and not changed
+    def count(self) -> int | None:
+        """`n_components`, if that is a count."""
+        return int(self.n_components) if _is_whole(self.n_components) else None  # type: ignore[arg-type]
 
     def check(self) -> None:
         """Refuse an impossible argument, and say what it takes."""
-        for name, value, default in zip(self._fields, self, _DEFAULTS, strict=True):
-            if value is not default and not _ACCEPTED[name][0](value):
-                raise ValueError(f"{name}={value!r} is not allowed. Pass {_ACCEPTED[name][1]}.")
+        given = vars(self)
+        for name, default in _DEFAULTS:
+            if (value := given[name]) is not default and not _ACCEPTED[name][0](value):
+                raise not_allowed(name, value, f"pass {_ACCEPTED[name][1]}")
         if self.method == "cholesky" and self.n_components is not None:
-            raise ValueError(
-                f"method='cholesky' has no leading components to keep, and n_components is "
-                f"{self.n_components!r}. Leave it out, or pass method='pca'."
+            wanted = Argument("n_components", self.n_components)
+            problem = "{} is not allowed: {} has no leading components to keep"
+            raise InputError(
+                Phrase(problem, wanted, Argument("method", self.method)),
+                "leave it out",
+                Phrase("pass {}", Argument("method", "pca")),
             )
+        if self.window and (self.sample_axis or self.missing != "error" or not self.method):
+            raise ValueError("Tiles and filters need a method, and complete samples along axis 0.")
 
-    def request(self, *, triangular: bool = False) -> Request:
-        """Return what these settings ask of a solver."""
-        form, wanted = self.form, self.n_components
-        standardise = form.endswith("-cor")
-        # Shrinking the correlation leaves its axes alone, but turns those of the covariance.
-        turned = form == "cholesky" or (bool(self.shrinkage) and not standardise)
-        partial = not (self.shrinkage or wanted is None or isinstance(wanted, str))
-        counted = partial and _is_whole(wanted)
+    def partition(self, samples: Layout) -> Partition | None:
+        """Cut samples of this layout into blocks, if each is to have a map of its own."""
+        return self.window.partition(samples) if self.window and not self.window.shared else None
+
+    def request(self, samples: Layout) -> Request:
+        """Return what these settings ask of a solver, for samples of this layout."""
+        whitening, wanted = self.whitening, self.n_components
+        method, count = whitening.method, None if self.shrinkage else self.count
+        is_triangular = method.formula is cholesky
+        # Shrinking the correlation leaves its axes alone, so it can wait until they are found.
+        shrinkage = self.shrinkage if self.window or not method.standardises else None
+        needs_matrix = bool(is_triangular or shrinkage or self.window)
+        is_fraction = count is None and not (
+            self.shrinkage or wanted is None or isinstance(wanted, str)
+        )
         return Request(
-            bool(self.center),
-            self.ddof,
-            standardise,
-            int(wanted) if counted else None,  # type: ignore[arg-type]
-            float(wanted) if partial and not counted else None,  # type: ignore[arg-type]
-            turned or (wanted is None and form.startswith("zca")),
-            not turned,
-            self.tol if self.svd_solver == "arpack" else None,
-            None if isinstance(self.iterated_power, str) else self.iterated_power,
-            self.n_oversamples,
-            self.random_state,
-            None,
-            triangular,
+            center=bool(self.center),
+            ddof=self.ddof,
+            standardise=method.standardises,
+            input_precision=self.input_precision,
+            components=count,
+            fraction=float(wanted) if is_fraction else None,  # type: ignore[arg-type]
+            complete=needs_matrix or (wanted is None and method.keeps_shape),
+            factored=not needs_matrix,
+            shrinkage=shrinkage,
+            partition=self.partition(samples),
+            triangular=is_triangular and whitening.is_exact and not self.window,
+            tol=self.tol if self.svd_solver == "arpack" else None,
+            iterated_power=None if isinstance(self.iterated_power, str) else self.iterated_power,
+            n_oversamples=self.n_oversamples,
+            random_state=self.random_state,
         )
 
-
-_DEFAULTS = Settings()
 
 Accepted = tuple[Callable[[Any], bool], str]
 
@@ -127,8 +155,7 @@ _ACCEPTED: dict[str, Accepted] = {
     "method": _one_of(*METHODS),
     "n_components": (
         _is_component_count,
-        "a whole number, a fraction of the variance between 0 and 1, None for all, or "
-        + _one_of(*RULES)[1],
+        "a whole number, a fraction of the variance between 0 and 1, or " + _one_of(*RULES)[1],
     ),
     "whiten": _FLAG,
     "scale": _FLAG,
@@ -143,7 +170,8 @@ _ACCEPTED: dict[str, Accepted] = {
         "0 if the samples are rows, or 1 if they are columns",
     ),
     "missing": _one_of("error", "drop", "impute"),
-    "svd_solver": _one_of(*SOLVERS),
+    "input_precision": _one_of(*INPUT_PRECISIONS),
+    "svd_solver": _one_of("auto", *SOLVERS),
     "tol": _SIZE,
     "iterated_power": (
         lambda x: _is_word(x, "auto") or (_is_whole(x) and x >= 0),
@@ -154,3 +182,4 @@ _ACCEPTED: dict[str, Accepted] = {
     "random_state": (_is_seed, "a seed that is 0 or more, a NumPy generator, or None"),
     "copy": _FLAG,
 }
+_DEFAULTS = [(name, getattr(Settings, name)) for name in _ACCEPTED]

@@ -5,7 +5,6 @@ from typing import Any
 
 from sphering.diagnostics.images import any_model, has_images
 from sphering.files.atomic import replacing
-from sphering.model.local import LocalModel
 from sphering.reporting import images, sections
 from sphering.reporting.page import render
 from sphering.reporting.study import Study
@@ -65,7 +64,7 @@ def report(
     # Opened first, so that a path that cannot be written is refused before the work.
     with replacing(path) as temporary:
         model, made = any_model(est), []
-        if isinstance(model, LocalModel) and has_images(model):
+        if model.window and has_images(model):
             kind, settings = images.facts(model)
             facts = [kind, *settings]
         else:

@@ -54,7 +54,7 @@ def variance(study: Study) -> list[str]:
         ]
         if spectrum.rank < width:
             found += [f"The rows vary in only {spectrum.rank:,} of {width:,} directions."]
-    if constant := [f"“{study.names[j]}”" for j in np.flatnonzero(~spectrum.units.live)]:
+    if constant := [f"“{study.names[j]}”" for j in np.flatnonzero(~spectrum.stats.nonconstant)]:
         subject = listed(constant) if len(constant) <= 3 else f"{len(constant):,} features"
         found += [f"{subject} {'is' if len(constant) == 1 else 'are'} constant."]
     verdicts = [f"{count:,} ({', '.join(names)})" for count, names in by_count(study.rules).items()]
@@ -86,7 +86,7 @@ def loss(study: Study, errors: Array, lost: Array) -> list[str]:
     """Give the typical error, and the feature that is reconstructed worst."""
     worst = int(lost.argmax())
     # An error in mixed units would mean nothing.
-    if study.model.spectrum.units.standardised:
+    if study.model.spectrum.stats.standardised:
         typical = f"{figure(lost.mean() ** 0.5, 2)} standard deviations"
     else:
         typical = f"{figure(errors.mean() ** 0.5, 2)} in the data's units"
@@ -103,8 +103,8 @@ def outliers(study: Study, causes: list[str]) -> list[str]:
     unknown = []
     if np.isinf(found.q_limit):
         why = "too few rows were fitted"
-        if study.model.all_variances is None:
-            why = "the solver sought only the kept components, so it takes the fitted rows and "
+        if study.model.all_variances is None and study.model.spectrum.tail is None:
+            why = "the model's file lacks the dropped variances, so it takes the fitted rows and "
             why += "their weights, as in outliers(X, fitted=rows)"
         unknown = [f"Only T² is judged. Q's limit is unknown: {why}."]
     if not len(worst):

@@ -8,7 +8,6 @@ from sphering.diagnostics import images as arrays
 from sphering.diagnostics.images import RoundTrip
 from sphering.diagnostics.summary import figure
 from sphering.model import Model
-from sphering.model.local import BlockModel, ConvModel, LocalModel, SharedModel
 from sphering.plot import images as grids
 from sphering.reporting.findings import signed
 from sphering.reporting.page import Section, chart
@@ -16,30 +15,29 @@ from sphering.reporting.study import counted
 
 _SHOWN, _COMPONENTS = 5, 16
 
-_SAMPLES: dict[type, str] = {Model: "images", SharedModel: "tiles", ConvModel: "patches"}
 
-
-def section(model: Model | LocalModel, X: Any) -> Section | None:
+def section(model: Model, X: Any) -> Section | None:
     """Show the first images with their scores and reconstructions, the components and filters."""
     if not arrays.has_images(model):
         return None
-    trips, is_whole = arrays.round_trips(model, X, _SHOWN), isinstance(model, Model)
+    trips, is_whole = arrays.round_trips(model, X, _SHOWN), model.window is None
     caption = f"The first {counted(len(trips), 'image')}, transformed and reconstructed."
     caption += " In the scores, middle grey is zero." * (trips[0].whitened is not None)
     if (count := trips[0].original.shape[2]) not in (1, 3):
         which = "three are shown as red, green and blue" if count > 2 else "is shown"
         caption += f" Of {count} channels, the first {which}."
     shown = [(grids.trip_grid(trips), caption)]
-    if isinstance(model, Model) and model.spectrum.rank:
+    if is_whole and model.spectrum.rank:
         axis, first = arrays.channel_axis(model), trips[0].original
         first = first[..., 0] if axis is None else np.moveaxis(first, -1, axis)
         caption = "The first image, as its first k components keep it."
         shown += [(grids.reconstruction_grid(model, first, None), caption)]
-    if not isinstance(model, BlockModel) and len(arrays.components(model, 1)[0]):
-        of = _SAMPLES[type(model)]
+    window = model.window
+    if (window is None or window.shared) and len(arrays.components(model, 1)[0]):
+        of = "images" if window is None else "patches" if window.is_kernel else "tiles"
         caption = f"The leading components of the {of}, with their shares of the variance."
         shown += [(grids.component_grid(model, _COMPONENTS), caption)]
-    if not model.settings.form.startswith("pca"):
+    if model.settings.whitening.method.keeps_shape:
         caption = "The weights that make the middle pixel's scores, by their square roots."
         if count not in (1, 3, 4):
             caption += " Each panel shows those that one channel gives to itself."
@@ -49,9 +47,10 @@ def section(model: Model | LocalModel, X: Any) -> Section | None:
     return Section("Images", _findings(trips), parts)
 
 
-def facts(model: LocalModel) -> tuple[str, list[str]]:
+def facts(model: Model) -> tuple[str, list[str]]:
     """Name the kind of fit, and give its settings in a few words each."""
     window, shape = model.window, model.layout.shape
+    assert window is not None
     size = " × ".join(map(str, window.extent(shape)))
     if window.is_kernel:
         return "Whitening by a filter", [f"patches of {size}", "images of any size"]

@@ -40,7 +40,7 @@ def variance(study: Study) -> Section:
     ]
     caption = "Each component's share of the variance."
     caption += " A rule would keep those left of its line." * bool(study.rules)
-    scale = "the standardised" if study.model.spectrum.units.standardised else "the original"
+    scale = "the standardised" if study.model.spectrum.stats.standardised else "the original"
     parts: list[Chart | HtmlTable] = [
         chart(lambda ax: draw_scree(ax, study.model, study.rules), caption, TALL),
         HtmlTable(f"The components that were kept, on {scale} scale.", HEADINGS, cells),
@@ -50,7 +50,7 @@ def variance(study: Study) -> Section:
 
 def rows(study: Study) -> Section | None:
     """Where the rows lie."""
-    model, source, labels = study.model, study.source, study.color_by
+    model, source, labels = study.model, study.data, study.color_by
     if not model.spectrum.rank:
         return None
     two = len(model.spectrum.variances) > 1
@@ -87,7 +87,7 @@ def features(study: Study) -> Section | None:
     headings = ["Feature", *map(component_name, range(found.shape[1]))]
     parts += [HtmlTable(caption, headings, cells)]
     if len(study.names) > 1:
-        heat_map = HeatMap(before_after(model, study.source)[0], _HEAT_MAP_COLUMNS)
+        heat_map = HeatMap(before_after(model, study.data)[0], _HEAT_MAP_COLUMNS)
         caption = "The features' correlations with one another."
         parts += [chart(partial(heat_map.draw, kind="correlation"), caption, TALL)]
     return Section("Meaning", findings.meaning(study, found), parts)
@@ -100,13 +100,13 @@ def losses(study: Study) -> Section | None:
         model.map.keeps_shape and model.settings.n_components is None
     ):
         return None
-    units, errors = model.spectrum.units, loss(model, study.source).by_feature
-    lost = errors * units.live / units.spread**2 * (units.weight / units.divisor)
+    stats, errors = model.spectrum.stats, loss(model, study.data).by_feature
+    lost = errors * stats.nonconstant / stats.std**2 * (stats.weight / stats.divisor)
     shown = np.argsort(-lost, kind="stable")[:_COMPONENTS]
     cells = [
         [
             HtmlCell(study.names[j]),
-            HtmlCell(figure(units.spread[j] * units.live[j], 3)),
+            HtmlCell(figure(stats.std[j] * stats.nonconstant[j], 3)),
             HtmlCell(figure(errors[j] ** 0.5, 3)),
             HtmlCell(f"{lost[j]:.1%}", bar=min(1, lost[j])),
         ]
@@ -164,15 +164,15 @@ def _outlier_table(study: Study, shown: Array, causes: list[str], with_q: bool) 
 def whitening(study: Study) -> Section | None:
     """Whether the scores are white."""
     model = study.model
-    if not (model.settings.exponent and model.spectrum.rank and study.n_complete > 1):
+    if not (model.settings.whitening.power and model.spectrum.rank and study.n_complete > 1):
         return None
-    sides = before_after(model, study.source)
+    sides = before_after(model, study.data)
     before, after = (HeatMap(side, _HEAT_MAP_COLUMNS) for side in sides)
     parts = _clouds(study, sides, before) if min(len(side.names) for side in sides) > 1 else []
     captions = "Before: the features' covariance.", "After: that of the scores."
     for heat_map, caption in zip((before, after), captions, strict=True):
         parts += [chart(partial(heat_map.draw, kind="covariance"), caption, TALL)]
-    found = findings.whiteness(study, score_whiteness(model, study.source))
+    found = findings.whiteness(study, score_whiteness(model, study.data))
     return Section("Whiteness", found, parts)
 
 

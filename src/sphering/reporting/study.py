@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core.caching import cached_property
 from sphering.diagnostics.choosing import picks
 from sphering.diagnostics.outliers import Outliers, judge
 from sphering.diagnostics.projection import feature_names, model_of
 from sphering.plot.points import per_row
 from sphering.plot.rows import names_of_rows
 from sphering.plot.text import label_text, printable
+from sphering.runtime.caching import cached_property
 
 # With fewer rows than this for each component, the fitted rows all have much the same T².
 _ROWS_PER_COMPONENT = 3
@@ -20,12 +20,12 @@ _ALPHA = 0.01
 
 
 class Study:
-    """A model, its rows as a `source`, and their names and labels."""
+    """A model, its rows as `data`, and their names and labels."""
 
     def __init__(self, est: Any, X: Any, color_by: Any, row_names: Any) -> None:
         self.model = model_of(est)
-        self.source = self.model.open(X)
-        if not self.source.rereadable:
+        self.data = self.model.open(X)
+        if not self.data.rows.traits.rereadable:
             raise ValueError(
                 "A report reads the rows several times, and this X cannot give them again. Pass "
                 "an array, a frame or Batches(function)."
@@ -44,14 +44,14 @@ class Study:
     def judged(self) -> int:
         """How many components the outliers are judged by."""
         spectrum = self.model.spectrum
-        if spectrum.residual or spectrum.units.rows >= _ROWS_PER_COMPONENT * spectrum.rank:
+        if spectrum.residual or spectrum.stats.rows >= _ROWS_PER_COMPONENT * spectrum.rank:
             return spectrum.rank
         return min(spectrum.rank, max(1, self.rules.get("parallel", self.rules["kaiser"])))
 
     @cached_property
     def outliers(self) -> Outliers:
         """T² and Q of each row."""
-        return judge(self.model, self.source, _ALPHA, self.judged)
+        return judge(self.model, self.data, _ALPHA, self.judged)
 
     @property
     def kind(self) -> str:
@@ -65,17 +65,17 @@ class Study:
     @property
     def facts(self) -> list[str]:
         """The size of the data and the settings, in a few words each."""
-        settings, units = self.model.settings, self.model.spectrum.units
+        settings, stats = self.model.settings, self.model.spectrum.stats
         facts = [self.kind, counted(self.n_rows, "row"), counted(len(self.names), "feature")]
-        facts += ["standardised" if units.standardised else "in their own units"]
+        facts += ["standardised" if stats.standardised else "in their own units"]
         facts += ["not centred"] * (not settings.center) + ["whitened"] * settings.whiten
         if self.n_complete < self.n_rows:
             facts += [
                 f"{counted(self.n_rows - self.n_complete, 'row')} with missing values left out"
             ]
         facts += ["missing values imputed"] * (settings.missing == "impute")
-        facts += ["fitted with weights"] * (units.weight != units.rows)
-        return facts + [f"fitted on {counted(units.rows, 'row')}"] * (units.rows != self.n_complete)
+        facts += ["fitted with weights"] * (stats.weight != stats.rows)
+        return facts + [f"fitted on {counted(stats.rows, 'row')}"] * (stats.rows != self.n_complete)
 
     def row(self, number: int) -> str:
         """Name a row, with its label if there are labels."""

@@ -1,161 +1,207 @@
-"""The solver for tall data: decompose the d × d covariance, and repair it only where it is unsure.
+"""The solver for tall data: decompose the d × d covariance, and refine only what is in doubt.
 
 Forming S squares the data's condition. Most data can afford that. Mixed units cannot, but their
-correlation is still accurate, so it is factored instead. Near-collinear columns blur that too,
+correlation is still accurate, so it is factored instead. Near-collinear columns spoil that too,
 and take a second pass.
 """
 
+import math
 from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
+from sphering.core import error_model
+from sphering.core.building import CholeskyFactor
+from sphering.core.error_model import classify, eigenvalue_error, loads
 from sphering.core.factor import from_factor
-from sphering.core.linalg import repair, subtract_outer, sure_cholesky
+from sphering.core.linalg import cholesky_above, is_partial
 from sphering.core.moments import Moments
-from sphering.core.precision import ROUNDOFF, Array, blur
-from sphering.core.spectrum import Spectrum, assemble
-from sphering.core.units import Units
-from sphering.core.whitening import Cholesky
+from sphering.core.precision import ROUNDOFF, Array
+from sphering.core.refinement import refine_eigenpairs
+from sphering.core.shrinkage import shrink_covariance
+from sphering.core.spectrum import Spectrum, assemble, null_spectrum
+from sphering.core.stats import ColumnStats
+from sphering.runtime import tuning
+from sphering.runtime.sharing import between_passes
+from sphering.solvers.costs import Cost, JobSize
+from sphering.solvers.estimate import Estimate, leading_eigenpairs
 from sphering.solvers.request import Request, Solution
-from sphering.sources.base import Source
-from sphering.sources.rows import Rows
-from sphering.sources.sharing import between_passes
+from sphering.sources.protocol import Source, Traits
 
 # Float64 products stay under this, even with a mild mean left in. Summing again would gain little.
 _FINE_ROUNDOFF = 64 * ROUNDOFF
 
 # Float32 products of columns this small are within a few digits of underflow.
-_FAINT_SPREAD = 2.0**-45
+_TINY_STD = 2.0**-45
 
-# Under this many multiplications a repair costs about a millisecond, so it is made sooner than
-# the promise needs, and small problems agree between solvers to this many digits.
-_SMALL_JOB = 2**20
-_SMALL_JOB_TOLERANCE = 1e-9
-
-# What a single pass puts within this many times its estimated error of zero counts as null.
-NULL_MARGIN = 16
+# Under this many multiplications a refinement costs about a millisecond, so it is made at this
+# share of the tolerance, and small problems agree between solvers to three more digits.
+_SMALL_JOB, _SMALL_JOB_SHARE = 2**20, 1e-3
 
 
-class _Coarse(Exception):
-    """The products were too coarse for this data."""
+class _TooCoarseError(Exception):
+    """Float32 products cannot resolve this data."""
+
+
+def cost(traits: Traits, request: Request) -> Cost:
+    """Estimate one pass and one decomposition."""
+    job, costs = JobSize.of(traits, request), tuning.current
+    n, d = job.n, job.d
+    reason = f"the {d:,} × {d:,} covariance is the quickest exact route"
+    if not traits.rereadable:
+        reason = "the data can be read only once"
+    elif job.needs_all and n < d:
+        reason = f"the method needs all {d:,} axes"
+    narrow = (job.is_single and not job.needs_covariance) or traits.layout.dtype.itemsize == 1
+    seconds = job.read_seconds + n * d * d * costs.flop / job.product_speedup(narrow)
+    seconds *= 0.5 if narrow else 1
+    if traits.sparse and traits.sparse.moments < math.inf:
+        seconds = n * traits.sparse.moments + d * d * costs.sparse_square
+    # With no more rows than columns the matrix is singular, and takes six times as long.
+    finds_few = is_partial(d, job.known_count)
+    is_singular = n <= d and not finds_few
+    seconds += job.eigh_seconds(d) * (6 if is_singular and job.k >= n - 1 else 1)
+    floats = d * d * (13 if is_singular else 4 if finds_few else 7)
+    return Cost(seconds=seconds, passes=1, floats=floats, reason=reason)
 
 
 def solve(source: Source, request: Request) -> Solution:
     """Make one pass, in float32 if the rows are, and up to two more if that is not enough."""
-    moments = source.moments(precise=source.has_extreme_weights())
-    # Other sources run code that is not ours, which may want BLAS's threads.
-    is_ours = isinstance(source, Rows)
-    with between_passes(moments.rows, source.layout.width) if is_ours else nullcontext():
+    moments, traits = source.moments(precise=bool(request.shrinkage)), source.traits
+    quiet = (
+        nullcontext() if traits.is_partitioned else between_passes(moments.rows, len(moments.shift))
+    )
+    with quiet:
         try:
             return _decompose(source, moments, request, 1)
-        except _Coarse:
+        except _TooCoarseError:
             del moments
         return _decompose(source, source.moments(precise=True), request, 2)
 
 
+def covariance_of(scatter: Array, mean: Array, stats: ColumnStats) -> Array:
+    """Return the covariance of y, for all the columns or for a stack of blocks."""
+    matrix = scatter / stats.divisor
+    if not stats.centred:
+        root = mean * np.sqrt(stats.weight / stats.divisor)
+        matrix += root[..., :, None] * root[..., None, :]
+    if stats.standardised:
+        matrix /= stats.std[..., None, :]
+        matrix /= stats.std[..., :, None]
+    return matrix
+
+
 def _decompose(source: Source, moments: Moments, request: Request, passes: int) -> Solution:
-    units = request.units(moments)
-    count = request.size(units.rows, len(units.live))
-    matrix = _matrix(moments, units, request.center)
-    if not len(matrix):
-        return Solution(assemble(np.empty(0), matrix, units, count=count), passes, moments)
-    coarse = moments.roundoff > _FINE_ROUNDOFF
-    can_redo = coarse and source.rereadable and passes == 1
-    if can_redo and units.spread.min() < _FAINT_SPREAD:
-        raise _Coarse
-    tolerance = units.layout.grain.tolerance
-    if units.rows * matrix.size < _SMALL_JOB and not coarse:
-        tolerance *= _SMALL_JOB_TOLERANCE / 1e-6
-    sizes = np.sqrt(matrix.diagonal())
-    # The least variance is no more than the least column's, so such units need a factor.
-    mixed = count == len(matrix) and blur(0, 0, sizes.max() ** 2) > tolerance * sizes.min() ** 2
-    if mixed or request.triangular:
-        # No eigenvalue of the correlation is over its trace.
-        floor = blur(moments.roundoff, 1, len(matrix)) / tolerance
-        floor += (units.noise[units.live] / sizes).max() ** 2
-        if (lower := sure_cholesky(matrix, floor)) is not None:
-            if request.triangular:
-                return Solution(Cholesky(lower, units), passes, moments)
-            return Solution(from_factor(lower.T, units, tolerance, count, count), passes, moments)
-    if not mixed:
-        spectrum = _plain(source, matrix, units, request, moments.roundoff, tolerance, can_redo)
-        if spectrum is not None:
-            return Solution(spectrum, passes, moments)
+    stats = request.stats(moments)
+    varying, count = stats.varying(), request.size(stats.rows, stats.width)
+    if not varying.width:
+        return Solution(null_spectrum(stats, count), passes, moments)
+    matrix = covariance_of(moments.scatter, moments.mean, stats)
+    if varying is not stats:
+        matrix = matrix[stats.nonconstant].compress(stats.nonconstant, axis=1)
+    amount = (
+        float(shrink_covariance(matrix, varying, request.shrinkage)) if request.shrinkage else 0.0
+    )
+    can_reread = source.traits.rereadable and not request.shrinkage
+    is_coarse = moments.roundoff > _FINE_ROUNDOFF
+    can_redo = is_coarse and can_reread and passes == 1
+    if can_redo and stats.std.min() < _TINY_STD:
+        raise _TooCoarseError
+    is_small = stats.rows * matrix.size < _SMALL_JOB and not is_coarse
+    tolerance = stats.tolerance * (_SMALL_JOB_SHARE if is_small else 1)
+    problem = _Problem(matrix, stats, varying, moments.roundoff, tolerance, can_redo)
 
-    values, axes = source.eigen(matrix / sizes / sizes[:, None])
-    error = blur(moments.roundoff, 1, values[0])
-    noise = units.noise[units.live] / sizes
-    null = values + error < noise.min() ** 2
-    rank = len(values) if values[-1] > NULL_MARGIN * error + noise.max() ** 2 else None
-    if not source.rereadable or ((values * tolerance > error) | null).all():
-        # In mixed units, what is cut from a null direction is missed by the real ones too.
-        least = error if source.rereadable else NULL_MARGIN * error
-        factor = np.sqrt(np.where(values > least, values, 0))[:, None] * axes
-    elif can_redo:
-        raise _Coarse
-    else:
-        factor = repair(values, axes, error, tolerance, partial(_reread, source, units)).factor()
-        passes += 1
-    return Solution(from_factor(factor * sizes, units, tolerance, count, rank), passes, moments)
+    if request.triangular and (lower := problem.cholesky()) is not None:
+        return Solution(CholeskyFactor(lower, stats), passes, moments, amount)
+    spectrum = problem.by_eigh(request, source.traits)
+    if spectrum is None:
+        factor, rereads = problem.factor(source.traits, source if can_reread else None)
+        spectrum, passes = from_factor(factor, stats, count, tolerance), passes + rereads
+    return Solution(spectrum, passes, moments, amount)
 
 
-def _matrix(moments: Moments, units: Units, center: bool) -> Array:
-    """Return the covariance of the live columns, standardised if the units are."""
-    matrix = moments.scatter / units.divisor
-    if not center:
-        pull = moments.mean * np.sqrt(units.weight / units.divisor)
-        subtract_outer(matrix, -pull, pull)
-    if units.standardised:
-        matrix /= units.spread
-        matrix /= units.spread[:, None]
-    return matrix if units.live.all() else matrix[units.live].compress(units.live, axis=1)
+class _Problem:
+    """The covariance `matrix` of the `varying` columns. With `can_redo`, float64 may replace it."""
+
+    def __init__(
+        self,
+        matrix: Array,
+        stats: ColumnStats,
+        varying: ColumnStats,
+        roundoff: float,
+        tolerance: float,
+        can_redo: bool,
+    ) -> None:
+        self.matrix, self.stats, self.varying = matrix, stats, varying
+        self.roundoff, self.tolerance, self.can_redo = roundoff, tolerance, can_redo
+
+    def by_eigh(self, request: Request, traits: Traits) -> Spectrum | None:
+        """Return the eigendecomposition, if each variance that is needed is resolved or null."""
+        stats, count = self.stats, request.size(self.stats.rows, self.stats.width)
+        pairs = leading_eigenpairs(self.matrix, None if request.fraction else count, stats, traits)
+        values, axes = pairs.values, pairs.vectors
+        if pairs.is_complete and error_model.is_well_conditioned(
+            values, self.roundoff, self.tolerance
+        ):
+            return assemble(values, axes, stats, count=count)
+        products = eigenvalue_error(self.roundoff, loads(axes, self.matrix.diagonal()), 0)
+        errors = products + eigenvalue_error(0, 0, pairs.largest)
+        verdict = classify(values, errors, self.varying.noise_bounds, self.tolerance, axes)
+        estimate = Estimate(pairs=pairs, errors=errors, verdict=verdict, roundoff=self.roundoff)
+        is_settled = pairs.is_complete and not verdict.doubtful.any()
+        kept = len(values) if is_settled else request.needed(values, stats)
+        residual = estimate.residual(kept, self.varying, self.tolerance)
+        if residual is not None and not verdict.doubtful[:kept].any():
+            null, dropped = verdict.null[:kept], estimate.dropped(kept)
+            return assemble(
+                values[:kept],
+                axes,
+                stats,
+                null=null,
+                count=count,
+                residual=residual,
+                dropped=dropped,
+            )
+        if self.can_redo and (products > self.tolerance * values)[:kept].any():
+            raise _TooCoarseError
+        return None
+
+    def cholesky(self) -> Array | None:
+        """Return L with L Lᵀ = S, if every eigenvalue of the correlation is surely resolved."""
+        # None of them is over their sum.
+        error = eigenvalue_error(self.roundoff, 1, len(self.matrix))
+        noise = self.varying.of_correlation().noise_bounds.upper.max()
+        return cholesky_above(self.matrix, error / self.tolerance + noise)
+
+    def factor(self, traits: Traits, source: Source | None) -> tuple[Array, int]:
+        """Return F with FᵀF = S, by way of the correlation, and the passes that this took."""
+        if (lower := self.cholesky()) is not None:
+            return lower.T, 0
+        std = np.sqrt(self.matrix.diagonal())
+        values, axes = traits.eigh(self.matrix / std / std[:, None])
+        error = float(eigenvalue_error(self.roundoff, 1, values[0]))
+        if source is None:
+            return single_pass_factor(values, axes, error) * std, 0
+        bounds = self.varying.of_correlation().noise_bounds
+        if not classify(values, error, bounds, self.tolerance).inexact.any():
+            return np.sqrt(np.where(values > error, values, 0))[:, None] * axes * std, 0
+        if self.can_redo:
+            raise _TooCoarseError
+        reread = partial(_reread, source, self.stats)
+        return refine_eigenpairs(values, axes, error, self.tolerance, reread).factor() * std, 1
 
 
-def _plain(
-    source: Source,
-    matrix: Array,
-    units: Units,
-    request: Request,
-    roundoff: float,
-    tolerance: float,
-    can_redo: bool,
-) -> Spectrum | None:
-    """Return the eigendecomposition if each variance needed is surely right or surely null."""
-    count = request.size(units.rows, len(units.live))
-    values, axes = source.eigen(matrix, None if request.fraction else count)
-    needed = request.needed(values, units)
-    noise = units.noise if len(matrix) == len(units.live) else units.noise[units.live]
-    loads = (axes * axes).dot(matrix.diagonal())
-    errors = blur(roundoff, loads, values[0])
-    sure = values > np.maximum(errors / tolerance, noise.max() ** 2)
-    if len(values) == len(matrix) and sure.all():
-        return assemble(values, axes, units, count=count)
-
-    null = values + errors < noise.min() ** 2
-    values = np.where(null, 0, values)
-    # What is dropped is reported only as a sum, which needs fewer digits.
-    if len(values) == len(matrix):
-        residual, residual_error = values[needed:].sum(), errors[needed:] @ ~null[needed:]
-    elif null.any():
-        residual = residual_error = 0.0
-    else:
-        total = matrix.trace()
-        residual, residual_error = total - values[:needed].sum(), blur(roundoff, total, total)
-        residual_error += (len(matrix) - needed) * noise.min() ** 2 * tolerance**0.5
-    if (sure | null)[:needed].all() and residual_error <= residual * tolerance**0.5:
-        dropped = values[needed:] if len(values) == len(matrix) else None
-        kept = values[:needed]
-        return assemble(kept, axes, units, residual=float(residual), count=count, dropped=dropped)
-    if can_redo and (blur(roundoff, loads, 0) > tolerance * values)[:needed].any():
-        raise _Coarse
-    return None
+def single_pass_factor(values: Array, axes: Array, error: float) -> Array:
+    """Return a factor of a correlation, less what one pass cannot tell from zero."""
+    is_clear = values > error_model.SINGLE_PASS_MARGIN * error
+    return np.sqrt(np.where(is_clear, values, 0))[:, None] * axes
 
 
-def _reread(source: Source, units: Units, directions: Array) -> Array:
-    """Return the products that `repair` asks for, over the standardised live columns."""
-    live, spread = np.flatnonzero(units.live), units.spread[units.live]
-    axes = np.zeros((len(directions), len(units.live)))
-    axes[:, live] = directions / spread
-    products = source.product(units, axes, precise=True) / units.divisor
-    return np.hstack([products[:, live] / spread, products[:, len(units.live) :]])
+def _reread(source: Source, stats: ColumnStats, directions: Array) -> Array:
+    """Return what `refine_eigenpairs` asks for, over the standardised nonconstant columns."""
+    varying, std = np.flatnonzero(stats.nonconstant), stats.std[stats.nonconstant]
+    axes = np.zeros((len(directions), stats.width))
+    axes[:, varying] = directions / std
+    products = source.product(stats, axes, precise=True) / stats.divisor
+    return np.hstack([products[:, varying] / std, products[:, stats.width :]])

@@ -1,124 +1,190 @@
 """The solver for wide data: decompose the n × n Gram matrix Y Yᵀ, and get the axes as Uᵀ Y / σ."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
-from sphering.core.linalg import LARGE_SIZE, eigen, is_partial, orthonormalise, repair
-from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_RANGE, Array, blur
-from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
+from sphering.core import error_model
+from sphering.core.error_model import classify, eigenvalue_error
+from sphering.core.graded import Eigenpairs, dominant_groups
+from sphering.core.linalg import eigh, is_partial, orthonormalise
+from sphering.core.precision import ROUNDOFF, SINGLE, Array
+from sphering.core.refinement import refine_eigenpairs
+from sphering.core.spectrum import Spectrum, assemble, null_spectrum
+from sphering.core.stats import ColumnStats
+from sphering.core.tail import Tail
+from sphering.runtime import tuning
+from sphering.runtime.sharing import between_passes
 from sphering.solvers import pivoted
+from sphering.solvers.costs import Cost, JobSize
+from sphering.solvers.estimate import Estimate, leading_eigenpairs
 from sphering.solvers.request import Request, Solution
-from sphering.sources.base import Source
-from sphering.sources.columns import Columns, columns_of
-from sphering.sources.rows import Rows
-from sphering.sources.sharing import between_passes
-
-# A Gram matrix adds up the columns, so small ones drown. With spreads further apart than this,
-# what looks null or doubtful may be real variance in small columns.
-_SIMILAR_UNITS = 1e3
+from sphering.solvers.wide import WideMatrix
+from sphering.sources.protocol import Source, Traits
 
 # Axes are orthogonal to about roundoff × λ₁ / λₖ. Those past this are made so again, and all of
 # them up to so many multiplications, which take no time.
 _ORTHOGONALITY = 1e-10
 _SMALL_WORK = 2**24
 
-# A few components are first sought with float32 products: from this many multiplications on, with
-# this many spare vectors.
-_SINGLE_WORK = 2**33
+# Float32 products locate the components with this many spare vectors.
 _SPARE = 14
 
 
+def cost(traits: Traits, request: Request) -> Cost | None:
+    """Estimate three passes and one decomposition."""
+    job, costs, sparse = JobSize.of(traits, request), tuning.current, traits.sparse
+    if job.needs_covariance or not job.is_wide:
+        return None
+    n, d, k = job.n, job.d, job.k
+    if sparse and sparse.gram < math.inf:
+        seconds = n * n * costs.sparse_square
+        seconds += n * (sparse.diagonal + sparse.gram + sparse.product * k / (4 * sparse.block))
+    else:
+        seconds = (3 if sparse else 4) * job.read_seconds + 2 * n * d * traits.column_seconds
+        seconds += n * d * (n + 2 * k) * costs.flop / job.product_speedup(False)
+    reason = f"the data is wide, and its Gram matrix only {n:,} × {n:,}"
+    seconds += costs.step + job.eigh_seconds(n)
+    return Cost(seconds=seconds, passes=3, floats=k * d + 7 * n * n, reason=reason)
+
+
 def solve(source: Source, request: Request) -> Solution:
-    """Make a pass for the means, one for the Gram matrix and one for the axes; more to repair."""
-    assert isinstance(source, Rows)
-    units = request.units(source.moments(precise=True, diagonal=True))
-    columns, width = columns_of(source, units, request.center), len(units.live)
-    count = request.size(units.rows, width)
-    if not (units.live.any() and columns.height):
-        return Solution(assemble(np.empty(0), np.empty((0, width)), units, count=count), 1)
-    sizes = units.column_variances[units.live]
-    mixed = sizes.max() > _SIMILAR_UNITS**2 * sizes.min()
-
-    tried = not mixed and _suits_single(columns, request)
-    if tried and (spectrum := _by_single(columns, count)):
-        return Solution(spectrum, 3)
-    with between_passes(units.rows, width):
-        values, left, residual, dropped, passes = _left_axes(columns, request)
-    passes += 2 * tried
-    # A variance that the repair could not get right, unless it is null, needs the slow route.
-    blurred = blur(0, 0, values[0] ** 0.5) > units.layout.grain.tolerance * np.sqrt(values)
-    if not (blurred & ((values > 0) | mixed)).any():
-        values = values[values > 0]
-        axes = np.empty((max(count, len(values)), width))
-        found = axes[: len(values)]
-        columns.combine(left[: len(values)] / np.sqrt(values)[:, None], found)
-        allowed = _ORTHOGONALITY if found.size * len(found) > _SMALL_WORK else 64 * ROUNDOFF
-        if (skewed := ROUNDOFF * values[:1] > allowed * values).any():
-            orthonormalise(found, int(skewed.argmax()))
-        noise = units.noise * units.live
-        rank = rank_within(values, found, noise)
-        if rank == len(values) or not mixed:
-            values = mark_null(values, found, noise, rank)
-            spectrum = assemble(
-                values, axes, units, residual=residual, count=count, dropped=dropped
-            )
-            return Solution(spectrum, passes + 2)
-        del axes, found
-    return Solution(pivoted.decompose(columns, request), passes + 4)
+    """Make a pass for the means, one for the Gram matrix and one for the axes; more to refine."""
+    stats, passes = request.stats(source.moments(precise=True, diagonal=True)), 1
+    if not stats.nonconstant.any() or stats.rows == stats.centred:
+        return Solution(null_spectrum(stats, request.size(stats.rows, stats.width)), passes)
+    matrix = WideMatrix(source, stats)
+    if request.components and _suits_single(source.traits, matrix, request.components):
+        passes += 2
+        if spectrum := _by_single(matrix, request.components):
+            return Solution(spectrum, passes)
+    spectrum, more = _by_double(source, matrix, request)
+    if spectrum is None:
+        return Solution(pivoted.decompose(matrix, request), passes + more + pivoted.PASSES)
+    return Solution(spectrum, passes + more)
 
 
-def _suits_single(columns: Columns, request: Request) -> bool:
-    units, count = columns.units, request.components
-    if not count or columns.source.gpu or columns.source.sparsity:
+def _by_double(source: Source, matrix: WideMatrix, request: Request) -> tuple[Spectrum | None, int]:
+    """Return the spectrum, unless something that is needed stays in doubt, and the passes made."""
+    stats, passes = matrix.stats, 1
+    with between_passes(stats.rows, stats.width):
+        gram, large, rotation, heavy = _gram(source, matrix)
+        estimate = _estimate(gram, request.components, stats, source.traits)
+        kept = max(1, request.needed(estimate.pairs.values, stats))
+        residual = estimate.residual(kept, stats, stats.tolerance)
+        if (residual is None or estimate.verdict.inexact[:kept].any()) and not len(large):
+            if not estimate.pairs.is_complete:
+                estimate = _estimate(gram, None, stats, source.traits)
+            if estimate.verdict.inexact.any():
+                estimate, passes = _refined(estimate, matrix), passes + 1
+            residual = estimate.residual(kept, stats, stats.tolerance)
+    if residual is None or estimate.verdict.inexact[:kept].any():
+        return None, passes
+
+    count, pairs = request.size(stats.rows, stats.width), estimate.pairs
+    values = pairs.values[:kept][~estimate.verdict.null[:kept]]
+    left = pairs.vectors[: len(values)] / np.sqrt(values)[:, None]
+    axes = np.empty((max(count, len(values)), stats.width))
+    found = axes[: len(values)]
+    matrix.combine(left @ rotation.T if len(large) else left, found)
+    found[:, large] = left @ heavy
+    allowed = _ORTHOGONALITY if found.size * len(found) > _SMALL_WORK else 64 * ROUNDOFF
+    largest = np.broadcast_to(pairs.largest, len(pairs.values))[: len(values)]
+    if (skewed := ROUNDOFF * largest > allowed * values).any():
+        orthonormalise(found, int(skewed.argmax()))
+    if not classify(values, 0.0, stats.noise_bounds, stats.tolerance, found).real.all():
+        return None, passes + 1
+    dropped = estimate.dropped(kept)
+    tail = _tail(gram, pairs.vectors[:kept], residual) if dropped is None and residual else None
+    spectrum = assemble(
+        values, axes, stats, count=count, residual=residual, dropped=dropped, tail=tail
+    )
+    return spectrum, passes + 1
+
+
+def _gram(source: Source, matrix: WideMatrix) -> tuple[Array, Array, Array, Array]:
+    """Return Qᵀ Y Yᵀ Q, the columns that dwarf the others, Q, and those columns of QᵀY.
+
+    Added up with such columns, the others would drown. Q confines them to the first few rows, so
+    that they can be split off. Without any, it is left out.
+    """
+    stats = matrix.stats
+    groups = dominant_groups(stats.variances * stats.nonconstant) if stats.unit_ratio > 100 else []
+    large = np.concatenate([np.empty(0, int), *groups])
+    if not 0 < len(large) < matrix.height:
+        return matrix.gram(), large[:0], np.empty(0), np.empty((matrix.height, 0))
+    others = stats.nonconstant.copy()
+    others[large] = False
+    light = WideMatrix(source, replace(stats, nonconstant=others)).gram()
+    rotation, heavy = np.linalg.qr(
+        np.hstack([matrix.block(slice(j, j + 1)) for j in large]), "complete"
+    )
+    return rotation.T @ light @ rotation + heavy @ heavy.T, large, rotation, heavy
+
+
+def _estimate(gram: Array, count: int | None, stats: ColumnStats, traits: Traits) -> Estimate:
+    pairs = leading_eigenpairs(gram, count, stats, traits)
+    largest = np.broadcast_to(pairs.largest, len(pairs.values))
+    errors = eigenvalue_error(ROUNDOFF, np.minimum(gram.diagonal().max(), largest), largest)
+    return _classified(pairs, errors, stats)
+
+
+def _refined(estimate: Estimate, matrix: WideMatrix) -> Estimate:
+    (values, left, *_), error, stats = estimate.pairs, estimate.errors.max(), matrix.stats
+    refined = refine_eigenpairs(values, left, error, stats.tolerance, matrix.products)
+    std, left = refined.singular_pairs()
+    errors = error_model.squared_singular_value_error(std)
+    return _classified(Eigenpairs(std**2, left, std[0] ** 2), errors, stats)
+
+
+def _classified(pairs: Eigenpairs, errors: Array, stats: ColumnStats) -> Estimate:
+    verdict = classify(pairs.values, errors, stats.noise_bounds, stats.tolerance)
+    return Estimate(pairs=pairs, errors=errors, verdict=verdict, roundoff=ROUNDOFF)
+
+
+def _tail(gram: Array, kept: Array, residual: float) -> Tail:
+    """Estimate the shape of the spectrum outside the `kept` eigenvectors of the Gram matrix."""
+    powers = [np.random.default_rng(0).standard_normal((64, len(gram)))]
+    for _ in range(2):
+        for _ in range(3):  # Each projection gains 16 digits on a dominant direction.
+            powers[-1] -= (powers[-1] @ kept.T) @ kept
+        powers.append(powers[-1] @ gram / residual)
+    return Tail.estimate(np.array(powers), kept, 1.0)
+
+
+def _suits_single(traits: Traits, matrix: WideMatrix, count: int) -> bool:
+    stats, limit = matrix.stats, error_model.SINGLE_STD_RANGE
+    if traits.device or traits.sparse or traits.has_extreme_weights or stats.unit_ratio > 1e3:
         return False
-    large = columns.height**2 * len(units.live) > _SINGLE_WORK
-    in_range = 1 / SINGLE_RANGE < units.total**0.5 < SINGLE_RANGE
-    in_range &= not columns.source.has_extreme_weights()
-    return large and in_range and is_partial(columns.height, count + _SPARE)
+    is_large = matrix.height**2 * stats.width > tuning.current.float32_gram_work
+    return (
+        is_large
+        and 1 / limit < stats.total**0.5 < limit
+        and is_partial(matrix.height, count + _SPARE)
+    )
 
 
-def _by_single(columns: Columns, count: int) -> Spectrum | None:
+def _by_single(matrix: WideMatrix, count: int) -> Spectrum | None:
     """Find the subspace from float32 products, twice as fast, and solve within it in float64.
 
     That squares the error of the variances. Return None unless each residual is within the promise.
     """
-    units, size = columns.units, count + _SPARE
-    rough, left = eigen(columns.gram(SINGLE), size)
-    spanning = np.empty((size, len(units.live)))
-    columns.combine(left[:size], spanning)
+    stats, size, gram = matrix.stats, count + _SPARE, matrix.gram(SINGLE)
+    rough, left = eigh(gram, size)
+    spanning = np.empty((size, stats.width))
+    matrix.combine(left[:size], spanning)
     projected = spanning @ spanning.T
-    values, turn = eigen(projected)
-    kept, residual = values[:count], units.total - values[:count].sum()
-    tolerance = units.layout.grain.tolerance
-    if kept[-1] <= units.noise[units.live].max() ** 2 or residual < tolerance * units.total:
+    values, rotation = eigh(projected)
+    kept, residual = values[:count], stats.total - float(values[:count].sum())
+    if residual < stats.tolerance * stats.total:
         return None
     # The products' errors toward the spare vectors are a sample of those toward all the others,
-    # which reach axis k in proportion to their own spreads.
-    errors = (projected - np.diag(rough[:size]))[:count, count:]
-    if ((errors**2).mean(axis=1) * residual / kept > (tolerance * kept) ** 2).any():
+    # which reach axis k in proportion to their own standard deviations.
+    coupling = (projected - np.diag(rough[:size]))[:count, count:]
+    errors = np.sqrt((coupling**2).mean(axis=1) * residual / kept)
+    if classify(kept, errors, stats.noise_bounds, stats.tolerance).doubtful.any():
         return None
-    axes = (turn[:count] / np.sqrt(kept)[:, None]) @ spanning
-    return assemble(kept, axes, units, residual=float(residual), count=count)
-
-
-def _left_axes(columns: Columns, request: Request) -> tuple[Array, Array, float, Array | None, int]:
-    """Return the variances needed (0 if surely null), Uᵀ, the residual, its parts, the passes."""
-    units, gram = columns.units, columns.gram()
-    tolerance, floor = units.layout.grain.tolerance, units.noise[units.live].min() ** 2
-    # The fit keeps no moments to find the dropped variances from, so it takes them if it can.
-    count = request.components if len(gram) >= LARGE_SIZE else None
-    values, left = columns.source.eigen(gram, count)
-    error = blur(ROUNDOFF, gram.diagonal().max(), values[0])
-    needed, passes = max(1, request.needed(values, units)), 1
-    residual = gram.trace() - values[:needed].sum() if needed < len(gram) else 0.0
-    settled = (values * tolerance > error) | (values + error < floor)
-    clear = needed == len(gram) or residual * tolerance**0.5 > blur(ROUNDOFF, units.total, 0)
-    if not (settled[:needed].all() and clear and residual > floor * (len(gram) - needed) - error):
-        if len(values) < len(gram):
-            values, left = columns.source.eigen(gram)
-        if not ((values * tolerance > error) | (values + error < floor)).all():
-            values, left = repair(values, left, error, tolerance, columns.products).eigen()
-            values, passes = values * (values > blur(0, 0, values[0] ** 0.5) ** 2), 2
-        residual = values[needed:] @ (values[needed:] > floor)
-    values = np.where(values > floor, values, 0)
-    dropped = values[needed:] if len(values) == len(gram) else None
-    return values[:needed], left, float(residual), dropped, passes
+    axes = (rotation[:count] / np.sqrt(kept)[:, None]) @ spanning
+    tail = _tail(gram, left[:count], residual)
+    return assemble(kept, axes, stats, residual=residual, count=count, tail=tail)

@@ -1,75 +1,73 @@
 """Block Lanczos: a few exact components of large or sparse data, from products alone.
 
-A run builds an orthonormal basis a block at a time, and stops once each wanted Ritz pair has a
-small residual. That test misleads over a large range of variances, so a run accepts only those
-near its largest; the next run works in what is orthogonal to them.
+A run stops once each wanted Ritz pair has a small residual. That test misleads over a large range
+of variances, so a run accepts only those near its largest; the next works outside of them.
 """
 
 import math
-from collections.abc import Iterable
-from functools import reduce
-from operator import iadd
+from dataclasses import dataclass
 
 import numpy as np
 
-from sphering.core import threads
-from sphering.core.linalg import eigen, extend_basis, orthonormalise
-from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array, blur
-from sphering.core.spectrum import rank_within
-from sphering.solvers.operator import Covariance, Gram, Operator, solve_with
-from sphering.solvers.request import Request, Solution
-from sphering.sources.arrays import ArrayRows
-from sphering.sources.base import Source
+from sphering.core.error_model import SIMILAR_UNITS, classify, eigenvalue_error, loads
+from sphering.core.linalg import extend_basis, orthonormalise
+from sphering.core.precision import ROUNDOFF, SINGLE_ROUNDOFF, SINGLE_TOLERANCE, Array
+from sphering.errors import Argument, ConvergenceError, Phrase
+from sphering.runtime import tuning
+from sphering.solvers import krylov
+from sphering.solvers.costs import Cost, JobSize, host_eigh_seconds
+from sphering.solvers.iterative import Leading, solve_with
+from sphering.solvers.krylov import WIDTH, basis_size
+from sphering.solvers.operator import Covariance, Gram, Operator
+from sphering.solvers.request import GaveUpError, Request, Solution
+from sphering.sources.protocol import Source, Traits
 
-# Wider blocks use the processor better, and narrower ones converge in fewer products.
-WIDTH = 16
+MOST_PASSES = 2000
 
 # A residual r puts the variance within r, and in practice r²/gap, of the truth.
 _RESIDUAL_SHARE = 0.1
 _ROUNDING_RESIDUAL = 1e-14
 
-# The range of variances that one run accepts, in float32 and in float64.
-_RANGE = {False: 1e4, True: 1e8}
-
-# The rounding that reaches a variance, against `blur`'s estimate: this share of the largest
-# variance's, and this many times its own columns', since sparse rows are summed one by one.
+# The rounding that reaches a variance, against the error model's estimate: this share of the
+# largest variance's, and this many times its own columns', since sparse rows are summed one by one.
 _LARGEST_SHARE = 0.25
 _LONG_SUMS = 8
 
-# Rounding leaks the largest variance into every vector, which blurs those under this share of the
-# total. In columns whose spreads are within this ratio, all that it hides is under their noise.
-_REACH, _SIMILAR_UNITS = 1e-20, 30
-
-# Whether a direction this near its noise is null depends on axes that Lanczos has not sought.
-_NOISE_MARGIN = 100
+# Within this ratio of standard deviations, the noise of large columns cannot pass for the variance
+# of small ones, or hide it.
+_SIMILAR_NOISE = 30
 
 # Variances this close, in tolerances, look like one to a block.
 _TIE = 100
 
-# Up to so many variances, in float64 and in float32, two that close are rare. Past that, a block of
-# 2 would often have to start again.
-_PAIRED_COUNTS = {False: 48, True: 4}
 
-# Normalising a block whose squared sizes are within this ratio magnifies its overlap with the
-# basis, which is rounding, at most 30 times.
-_EVEN_BLOCK = 1e-3
-
-# A test of the residuals can cost more than a pass, so it waits until they could have fallen. At
-# the end they fall at a pace that would give 10 to 50 digits over the whole run, as measured.
-_DIGITS_IN_A_RUN = 24
-
-# A smaller basis is not worth sharing among threads.
-_SHARED_CELLS = 2**20
-
-_MOST_PASSES = 2000
-
-
-class NotConvergedError(np.linalg.LinAlgError):
-    """Lanczos made all the passes that it was allowed."""
-
-
-class OutOfReachError(Exception):
-    """Only a solver that factors the data can find these variances. It holds the passes made."""
+def cost(traits: Traits, request: Request) -> Cost | None:
+    """Guess the passes for variances that fall as 1/i. A flatter spectrum takes more."""
+    job, costs, sparse = JobSize.of(traits, request), tuning.current, traits.sparse
+    if not job.suits_iteration:
+        return None
+    n, d, k, block = job.n, job.d, job.k, _block_width(traits, job.k)
+    basis, length = min(d, basis_size(k, block)), n if _goes_by_rows(traits) else d
+    if sparse:
+        # Sparse data's variances are flatter, and its passes cheap beside the work on the basis.
+        passes = math.ceil(10 + 3.6 * k / block)
+        step = costs.step / 3 + n * sparse.product * block / sparse.block
+        step += block * (2 * d * costs.cell + length * basis * costs.flop * 3)
+        seconds = n * sparse.diagonal + passes * step + 5 * host_eigh_seconds(basis)
+    else:
+        passes = math.ceil(6 + 2.6 * k / WIDTH if job.is_single else 8 + 3 * k / WIDTH)
+        step = costs.step + 4 * WIDTH * length * basis * costs.thin_flop
+        step += host_eigh_seconds(min(basis, passes * WIDTH) // 2)
+        speed = min(job.read_speedup, job.product_speedup(job.is_single)) * (1 + job.is_single)
+        step += n * d * (4 * WIDTH * costs.thin_flop / speed + traits.cell_seconds)
+        step += costs.gpu_step if traits.device else 0
+        # A quarter of the block takes twice the passes, each half as long.
+        narrowing = math.sqrt(WIDTH / block)
+        passes = math.ceil(passes * narrowing)
+        seconds = job.read_seconds + passes * step / narrowing
+    floats = d * (basis + 4 * k + 8 * WIDTH) + 4 * basis**2
+    reason = f"{k:,} components are few for {d:,} columns"
+    return Cost(seconds=seconds, passes=passes, floats=floats, reason=reason, is_guess=True)
 
 
 def solve(source: Source, request: Request) -> Solution:
@@ -77,189 +75,123 @@ def solve(source: Source, request: Request) -> Solution:
     return solve_with(_leading, source, request)
 
 
-def block_width(source: Source, count: int) -> int:
-    """Return how many vectors to multiply at once, to find `count` of them."""
-    if source.sparsity and source.n_rows:
-        is_crowded = count > _PAIRED_COUNTS[source.layout.grain.tolerance == SINGLE_TOLERANCE]
-        return max(source.sparsity.block, 4 * is_crowded)
-    # Where reading costs nothing, a quarter of the block halves a pass, and adds only a few.
-    is_at_hand = isinstance(source, ArrayRows) and source.slab is None
-    return next((width for width in (4, 8) if count <= width and is_at_hand), WIDTH)
+@dataclass(kw_only=True)
+class _Search:
+    """Runs on one matrix after another, with a block that widens where variances tie."""
+
+    width: int
+    tolerance: float
+    tie: float
+    limit: int
+    may_give_up: bool
+
+    def run(self, matrix: Operator, count: int) -> tuple[Array, Array, float]:
+        """Return what `krylov.run` does, with no tied variance missed."""
+        while found := krylov.run(matrix, count, self.width, self.tolerance, self.limit):
+            # If a block's worth of values tie, with a smaller one after, there may be more.
+            values, nearly = found[0], found[0][: -self.width] * (1 - self.tie)
+            if not ((values[self.width - 1 : -1] >= nearly) & (values[-1:] < nearly)).any():
+                return found
+            self.width *= 2
+        if self.may_give_up:
+            raise GaveUpError("the variances are too close for Lanczos", matrix.passes)
+        raise ConvergenceError(
+            f"Lanczos did not converge in {matrix.passes} passes: the variances near the last one "
+            "wanted are too close",
+            Phrase("ask for another {}", Argument("n_components")),
+            Phrase("pass {}", Argument("svd_solver", "covariance_eigh")),
+            Phrase("{} for an approximation", Argument("svd_solver", "randomized")),
+        )
 
 
-def goes_by_rows(source: Source) -> bool:
-    """Tell whether the basis is better built of short vectors, with an entry for each row."""
-    two_sided = source.sparsity is not None and source.sparsity.two_sided
-    return two_sided and source.n_rows is not None and source.n_rows < source.layout.width
-
-
-def basis_size(count: int, width: int = WIDTH) -> int:
-    """Return the most vectors that a run holds before it restarts from its best ones."""
-    return 3 * count + 16 * width
-
-
-def _leading(covariance: Covariance, count: int, request: Request) -> tuple[Array, Array]:
-    promised = covariance.units.layout.grain.tolerance
+def _leading(covariance: Covariance, count: int, request: Request) -> Leading:
+    promised, traits = covariance.stats.tolerance, covariance.source.traits
     tolerance = promised * _RESIDUAL_SHARE
-    if request.tol is not None:
-        rounding = _ROUNDING_RESIDUAL if promised < SINGLE_TOLERANCE else SINGLE_ROUNDOFF
-        tolerance = min(tolerance, max(request.tol, rounding))
-    limit = request.most_passes or _MOST_PASSES + covariance.passes + count
-    variances, locked = np.empty(0), np.empty((0, covariance.size))
-    real, width = 0, block_width(covariance.source, count)
-    if goes_by_rows(covariance.source) and (
-        found := _by_rows(covariance, count, width, tolerance, limit)
-    ):
+    rounding = _ROUNDING_RESIDUAL if promised < SINGLE_TOLERANCE else SINGLE_ROUNDOFF
+    search = _Search(
+        width=_block_width(traits, count),
+        tolerance=tolerance if request.tol is None else min(tolerance, max(request.tol, rounding)),
+        tie=_TIE * tolerance,
+        limit=request.max_passes or MOST_PASSES + covariance.passes + count,
+        may_give_up=request.max_passes is not None,
+    )
+    is_graded = covariance.stats.unit_ratio > SIMILAR_UNITS
+    if _goes_by_rows(traits) and not is_graded and (found := _by_rows(covariance, count, search)):
         return found
+    variances, locked, hidden, real = np.empty(0), covariance.locked, 0.0, 0
     while real < count and len(locked) < min(covariance.size, 2 * count + WIDTH):
-        values, axes = _run(covariance, locked, count - real, width, tolerance, limit)
+        covariance.lock(locked)
+        values, axes, hidden = search.run(covariance, count - real)
+        powers = covariance.powers()
         if not len(values):
             break
-        if _hides_ties(values, width, max(tolerance, promised * _RESIDUAL_SHARE)):
-            width *= 2
-            continue
         variances = np.concatenate([variances, values])
-        real = rank_within(variances, np.vstack([locked, axes]), covariance.noise)
-        if real == count and not len(locked):
-            if _is_sharp(covariance, values, axes):
-                return values, axes
-        elif real < count:
+        verdict = covariance.classify(variances, np.vstack([locked, axes]))
+        real = int(np.count_nonzero(verdict.real))
+        if real == count and not (len(locked) or is_graded) and _is_sharp(covariance, values, axes):
+            return Leading(values, axes, powers, axes)
+        if real < count or is_graded:
             # One more product damps what these axes hold of far smaller variances.
             covariance.precise = True
             images = covariance.times(axes) / values[:, None]
-            axes = extend_basis(images, locked, covariance.random)
+            axes = covariance.outside(extend_basis(images, locked, covariance.random))
         locked = np.vstack([locked, axes])
+        if verdict.null.any():
+            break
     variances, axes = covariance.rayleigh_ritz(locked) if len(locked) else (variances, locked)
-    if _is_drowned(covariance, variances, axes, count):
-        raise OutOfReachError(covariance.passes)
-    return variances, axes
+    verdict = covariance.classify(variances, axes)
+    # Whether a direction near the noise is null depends on axes that Lanczos has not sought.
+    if verdict.doubtful[:count].any() or hidden > covariance.bounds.lower[0]:
+        if covariance.stats.unit_ratio > _SIMILAR_NOISE:
+            raise GaveUpError("the columns' units are too far apart for Lanczos", covariance.passes)
+        if request.has_fallback:
+            raise GaveUpError("the variances reach the rounding noise", covariance.passes)
+    return Leading(variances, axes, powers, axes)
 
 
-def _is_drowned(covariance: Covariance, variances: Array, axes: Array, count: int) -> bool:
-    """Tell whether large columns' rounding could pass for small columns' variance, or hide it."""
-    if covariance.diagonal.max() <= _SIMILAR_UNITS**2 * covariance.diagonal.min():
-        return False
-    if len(variances) < count or variances[-1] <= _REACH:
-        return True
-    return rank_within(variances, axes, _NOISE_MARGIN * covariance.noise) < len(variances)
+def _by_rows(covariance: Covariance, count: int, search: _Search) -> Leading | None:
+    """Run on the Gram matrix. Return None if noise or range call for more than one run."""
+    gram = Gram(covariance)
+    try:
+        values, left, _ = search.run(gram, count)
+        verdict = classify(values, 0.0, gram.bounds, covariance.stats.tolerance)
+        if (
+            len(values) < count
+            or values[0] > krylov.RANGE[False] * values[-1]
+            or not verdict.real.all()
+        ):
+            return None
+        axes = gram.axes(left) / np.sqrt(values)[:, None]
+        orthonormalise(axes, 0)
+        return Leading(values, axes, gram.powers(), left)
+    finally:
+        covariance.passes = gram.passes
 
 
 def _is_sharp(covariance: Covariance, values: Array, axes: Array) -> bool:
     """Tell whether the products' rounding leaves these variances right without a float64 pass."""
     roundoff = ROUNDOFF if covariance.precise else SINGLE_ROUNDOFF
-    allowed = covariance.units.layout.grain.tolerance * values
-    loads = np.einsum("kj,kj,j->k", axes, axes, covariance.diagonal)
-    from_largest = blur(roundoff, values[0], values[0]) * _LARGEST_SHARE
-    return bool((np.maximum(blur(roundoff, loads * _LONG_SUMS, 0), from_largest) < allowed).all())
-
-
-def _by_rows(
-    covariance: Covariance, count: int, width: int, tolerance: float, limit: int
-) -> tuple[Array, Array] | None:
-    """Run on the Gram matrix. Return None if noise or range call for more than one run."""
-    gram = Gram(covariance)
-    try:
-        tie = covariance.units.layout.grain.tolerance * _RESIDUAL_SHARE
-        while True:
-            values, left = _run(gram, np.empty((0, gram.size)), count, width, tolerance, limit)
-            if len(values) < count or values[0] > _RANGE[False] * values[-1]:
-                return None
-            if values[-1] <= covariance.noise.max() ** 2:
-                return None
-            if not _hides_ties(values, width, tie):
-                break
-            width *= 2
-        axes = gram.axes(left) / np.sqrt(values)[:, None]
-        orthonormalise(axes, 0)
-        return values, axes
-    finally:
-        covariance.passes = gram.passes
-
-
-def _run(
-    matrix: Operator, locked: Array, count: int, width: int, tolerance: float, limit: int
-) -> tuple[Array, Array]:
-    """Return up to `count` eigenpairs orthogonal to `locked`; none if only null ones are left."""
-    block = matrix.random_block(width, locked)
-    # Under this, products are rounding: their own, or the input's.
-    load = matrix.size * (block * block).mean(axis=0) @ matrix.diagonal
-    floor = max((32 * ROUNDOFF) ** 2 * load, 1e-3 * matrix.noise.min() ** 2)
-    room = matrix.size - len(locked)
-    capacity = min(room, basis_size(count, width))
-    store = np.empty((len(locked) + capacity, matrix.size))
-    store[: len(locked)] = locked
-    basis, projected = store[len(locked) :], np.zeros((capacity, capacity))
-    size = steps = recent = 0
-    next_test = min(count, WIDTH) // width
-    while matrix.passes < limit:
-        start, size, steps = size, size + len(block), steps + 1
-        basis[start:size] = block
-        known = store[: len(locked) + size]
-        image = np.ascontiguousarray(matrix.times(block))
-        # But for rounding, an image overlaps only the recent blocks. With those taken out first,
-        # one projection on the whole basis does the work of two.
-        near = _take_out(basis[recent:size], image)
-        overlap = _take_out(known, image)
-        projected[start:size, :size] = overlap[:, len(locked) :]
-        projected[start:size, recent:size] += near
-        squares, is_full = image @ image.T, min(room, size + width) > capacity
-        if is_full or size == room or steps >= next_test:
-            values, mixes = eigen(projected[:size, :size])  # Only the lower triangle is read.
-            if values[0] <= 100 * floor and (steps > 2 or size == room):
-                return values[:0], basis[:0]
-            in_range = values > max(values[0] / _RANGE[matrix.precise], 0)
-            wanted = min(count, int(in_range.sum()))
-            # The residual of a Ritz vector is its last block's share of what the image left over.
-            last = mixes[:wanted, start:]
-            residuals = np.sqrt(np.abs(np.vecdot(last @ squares, last)))
-            bounds = np.maximum(tolerance * values[:wanted], floor)
-            # If the basis holds no more than was wanted, a larger block may yet find more.
-            if size == room or (steps > 1 and wanted < size and (residuals <= bounds).all()):
-                return values[:wanted], mixes[:wanted] @ basis[:size]
-            digits = math.log10((residuals / bounds).max(initial=1))
-            next_test = steps + 1 + int(steps * digits / _DIGITS_IN_A_RUN)
-        sizes, turn = np.linalg.eigh(squares)
-        is_clear = sizes[0] > max(_EVEN_BLOCK * sizes[-1], np.vdot(overlap, overlap))
-        if is_clear and size + len(image) <= room:
-            block = (turn / np.sqrt(sizes)).T @ image
-        else:
-            block = extend_basis(image[: room - size], known, matrix.random)
-        recent = start
-        if is_full:
-            kept = (count + capacity) // 2 - width
-            basis[:kept] = mixes[:kept] @ basis[:size]
-            projected[:kept, :kept], size, recent = np.diag(values[:kept]), kept, 0
-    raise NotConvergedError(
-        f"Lanczos did not converge in {matrix.passes} passes: the variances near the last one "
-        "wanted are too close. Ask for another n_components, or pass svd_solver='covariance_eigh' "
-        "or, for an approximation, 'randomized'."
+    own = eigenvalue_error(roundoff, loads(axes, covariance.diagonal) * _LONG_SUMS, 0)
+    errors = np.maximum(own, eigenvalue_error(roundoff, values[0], values[0]) * _LARGEST_SHARE)
+    return bool(
+        classify(values, errors, covariance.bounds, covariance.stats.tolerance).accurate.all()
     )
 
 
-def _take_out(basis: Array, block: Array) -> Array:
-    """Subtract from `block` its projection on the orthonormal `basis`; return the overlap."""
-    # BLAS copies the basis for a product with a block, which two vectors do not make up for.
-    is_thin = len(block) <= 2
-
-    def along(at: slice) -> Array:
-        return np.matvec(basis[:, at], block[:, at]) if is_thin else block[:, at] @ basis[:, at].T
-
-    def subtract(run: Iterable[slice]) -> None:
-        for at in run:
-            block[:, at] -= (np.vecmat if is_thin else np.matmul)(overlap, basis[:, at])
-
-    if basis.size <= _SHARED_CELLS:
-        overlap = along(slice(None))
-        subtract([slice(None)])
-        return overlap
-    parts = threads.spans(basis.shape[1], -(-basis.shape[1] // threads.allowed()))
-    overlap = reduce(iadd, threads.share(lambda run: reduce(iadd, map(along, run)), parts))
-    threads.share(subtract, parts)
-    return overlap
+def _block_width(traits: Traits, count: int) -> int:
+    """Return how many vectors to multiply at once, to find `count` of them."""
+    if traits.is_partitioned:
+        return WIDTH
+    if traits.sparse:
+        # Past so many variances two often tie, and a block of 2 would have to start again.
+        is_crowded = count > (4 if traits.layout.precision.tolerance == SINGLE_TOLERANCE else 48)
+        return max(traits.sparse.block, 4 * is_crowded)
+    # Where reading costs nothing, a quarter of the block halves a pass, and adds only a few.
+    is_at_hand = not (traits.slab_rows or traits.cell_seconds or traits.device)
+    return next((width for width in (4, 8) if count <= width and is_at_hand), WIDTH)
 
 
-def _hides_ties(values: Array, width: int, tolerance: float) -> bool:
-    """Tell whether a block's worth of values tie, with a smaller one after: there may be more."""
-    first, last = values[: -width or None], values[width - 1 : -1]
-    tied = last >= first * (1 - _TIE * tolerance)
-    return bool((tied & (values[-1] < first * (1 - _TIE * tolerance))).any())
+def _goes_by_rows(traits: Traits) -> bool:
+    """Tell whether the basis is better built of short vectors, with an entry for each row."""
+    two_sided = traits.has_columns and traits.sparse is not None and traits.sparse.two_sided
+    return two_sided and traits.n_rows is not None and traits.n_rows < traits.layout.width

@@ -8,59 +8,65 @@ import math
 
 import numpy as np
 
-from sphering.core import threads
-from sphering.core.factor import decomposed
+from sphering.core.error_model import classify
+from sphering.core.factor import accurate_svd
 from sphering.core.precision import Array
-from sphering.core.spectrum import Spectrum, assemble, mark_null, rank_within
+from sphering.core.rank import find_null, numerical_rank
+from sphering.core.spectrum import Spectrum, assemble
+from sphering.runtime import threads
+from sphering.runtime.blas import scipy_linalg
 from sphering.solvers.request import Request
-from sphering.sources.base import Triangle
-from sphering.sources.columns import Columns
+from sphering.solvers.wide import WideMatrix
+
+# One for the triangle and one for the axes. A rank that is in doubt takes up to three more.
+PASSES = 2
 
 
-def decompose(columns: Columns, request: Request) -> Spectrum:
+def decompose(matrix: WideMatrix, request: Request) -> Spectrum:
     """Factor each block, then the stack of their triangles; read the blocks again for the axes."""
-    units, height = columns.units, columns.height
-    width = len(units.live)
-    count = request.size(units.rows, width)
+    stats = matrix.stats
+    count = request.size(stats.rows, stats.width)
     # Blocks of √(n d) columns make the stack and one block equally small.
-    places = threads.spans(width, max(math.isqrt(height * width), 2048))
-    places = [place for place in places if height and units.live[place].any()]
-    if not places:
-        return assemble(np.empty(0), np.empty((0, width)), units, count=count)
+    places = threads.spans(stats.width, max(math.isqrt(matrix.height * stats.width), 2048))
+    places = [place for place in places if stats.nonconstant[place].any()]
 
     def features(place: slice) -> Array:
-        return columns.block(place).T[units.live[place]]
+        return matrix.block(place).T[stats.nonconstant[place]]
 
-    triangles, over_noise = [], Triangle(np.empty((0, height)))
-    for place in places:
-        block = features(place)
-        triangles.append(_factor(block)[1])
-        over_noise += Triangle(block / units.noise[place][units.live[place], None])
-    rank = int((np.linalg.svd(over_noise.matrix, compute_uv=False) > 1).sum())
-    stack_basis, triangle = _factor(np.vstack(triangles))
-    spreads, turn = decomposed(triangle.T, units, units.layout.grain.tolerance * 1e-3, rank)
+    triangles = [_pivoted_qr(features(place))[1] for place in places]
+    stack_basis, triangle = _pivoted_qr(np.vstack(triangles))
+    std, rotation = accurate_svd(triangle.T, stats, stats.tolerance * 1e-3)
+    variances, edges = std**2, np.cumsum([len(each) for each in triangles])[:-1]
 
-    # Which axes are null shows only from the axes, and any of those may rank among the leading.
-    noisy = spreads > units.noise[units.live].min()
-    needed = request.needed(spreads**2, units) + max(0, int(noisy.sum()) - rank)
-    found = min(len(spreads), needed)
-    axes, mixes = np.zeros((max(count, found), width)), turn[:found] @ stack_basis.T
-    edges = np.cumsum([len(each) for each in triangles])[:-1]
-    for place, mix in zip(places, np.split(mixes, edges, axis=1), strict=True):
-        axes[:found, place][:, units.live[place]] = mix @ _factor(features(place))[0].T
-    variances, noise = spreads**2, units.noise * units.live
-    real = rank
-    if found < len(spreads):
-        real = min(rank, rank_within(variances[:found], axes[:found], noise))
-    kept = mark_null(variances[:found], axes[:found], noise, real)
-    dropped = variances[found:] * noisy[found:] * (real < rank)
-    return assemble(kept, axes, units, residual=float(dropped.sum()), count=count, dropped=dropped)
+    def leading_axes(found: int) -> Array:
+        axes, mixes = np.zeros((max(count, found), stats.width)), rotation[:found] @ stack_basis.T
+        for place, mix in zip(places, np.split(mixes, edges, axis=1), strict=True):
+            axes[:found, place][:, stats.nonconstant[place]] = (
+                mix @ _pivoted_qr(features(place))[0].T
+            )
+        return axes
+
+    bounds, found = stats.noise_bounds, request.needed(variances, stats)
+    above_noise = int(np.count_nonzero(~classify(variances, 0.0, bounds, stats.tolerance).null))
+    axes = leading_axes(found)
+    if found < above_noise:
+        verdict = classify(variances[:found], 0.0, bounds, stats.tolerance, axes[:found])
+        if verdict.doubtful.any():  # Any of the others may rank among the leading real ones.
+            found, axes = above_noise, leading_axes(above_noise)
+    null = find_null(variances[:found], axes[:found], stats, matrix.block)
+    dropped = variances[found:above_noise]
+    may_be_noise = len(dropped) and dropped[0] <= bounds.upper.max()
+    if may_be_noise and numerical_rank(matrix.block, matrix.height, stats)[0] <= found:
+        dropped = dropped[:0]
+    variances, residual = variances[:found], float(dropped.sum())
+    return assemble(
+        variances, axes, stats, null=null, count=count, residual=residual, dropped=dropped
+    )
 
 
-def _factor(matrix: Array) -> tuple[Array, Array]:
+def _pivoted_qr(matrix: Array) -> tuple[Array, Array]:
     """Return Q and R with Q R = `matrix`. R is a triangle whose columns were put back in place."""
-    from scipy.linalg import qr
-
     order = np.argsort(-np.abs(matrix).max(axis=1), kind="stable")
-    basis, triangle, pivots = qr(matrix[order], mode="economic", pivoting=True, check_finite=False)
+    options = {"mode": "economic", "pivoting": True, "check_finite": False}
+    basis, triangle, pivots = scipy_linalg().qr(matrix[order], **options)
     return basis[np.argsort(order)], triangle[:, np.argsort(pivots)]

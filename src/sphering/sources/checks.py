@@ -1,165 +1,36 @@
-"""Refusals that every kind of input shares."""
+"""Refusals that every engine shares."""
 
-import sys
+import math
 from typing import Any
 
 import numpy as np
 
 from sphering.core.layout import Layout
-from sphering.core.precision import DOUBLE, Array, DType
+from sphering.core.precision import Array
+from sphering.errors import DATA, Argument, InputError, Phrase
 
 
-def is_from(data: Any, module: str, *classes: str) -> bool:
-    """Tell whether `data` is of one of a module's classes, without importing the module."""
-    home = sys.modules.get(module)
-    return home is not None and isinstance(data, tuple(getattr(home, name, ()) for name in classes))
-
-
-def is_tensor(data: Any) -> bool:
-    """Tell whether `data` is PyTorch's, CuPy's, JAX's or another array API library's array."""
-    if isinstance(data, np.ndarray):
-        return False
-    if hasattr(type(data), "__array_namespace__") and hasattr(type(data), "__dlpack__"):
-        return True
-    classes = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
-    return any(is_from(data, home, name) for home, name in classes)
-
-
-def swapped(array: Any) -> Any:
-    """Return any library's array with its first two axes swapped, if it has two."""
-    if array.ndim < 2:
-        return array
-    if hasattr(array, "swapaxes"):
-        return array.swapaxes(0, 1)
-    return array.__array_namespace__().permute_dims(array, (1, 0, *range(2, array.ndim)))
-
-
-def type_name(dtype: Any) -> str:
-    """Return the name of any library's type, such as "float32" for `torch.float32`."""
-    return str(dtype).rpartition(".")[2]
-
-
-def numpy_type(dtype: Any) -> DType:
-    """Return NumPy's counterpart of any library's type."""
-    try:
-        return np.dtype(dtype)
-    except TypeError:
-        if type_name(dtype) not in np.sctypeDict:
-            raise ValueError(
-                f"Results cannot have type {dtype}. Pass float32 or float64."
-            ) from None
-        return np.dtype(type_name(dtype))
-
-
-def check_shape(shape: tuple[int, ...]) -> None:
-    """Refuse data, with its samples first, that has fewer than two axes or no columns."""
-    if len(shape) < 2:
-        raise ValueError(
-            f"X has shape {shape}, and needs an axis for samples and one for features. Reshape "
-            "your data with X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is "
-            "one sample."
-        )
-    if 0 in shape[1:]:
-        raise ValueError(
-            f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required. "
-            "Pass at least one column."
-        )
-
-
-def check_type(dtype: DType) -> None:
-    """Refuse values that are not real numbers."""
-    if dtype.kind in "biuf":
+def check_finite(block: Array, layout: Layout, first_row: int, *, allow_nan: bool = False) -> None:
+    """Refuse the first cell of `block` that is infinite or, unless that is allowed, NaN."""
+    bad = np.isinf(block) if allow_nan else ~np.isfinite(block)
+    if not bad.any():
         return
-    if dtype.kind == "c":
-        raise ValueError(
-            f"Complex data not supported: X has type {dtype}. Pass its parts side by side, "
-            "numpy.hstack([X.real, X.imag])."
-        )
-    if dtype.names:
-        raise ValueError("X is a record array. Pass pandas.DataFrame(X), which keeps its names.")
-    if dtype.kind in "OV":
-        raise ValueError(
-            f"X has type {dtype}, which is not one of NumPy's numbers. Leave out the columns that "
-            "are labels, and convert the others with X.astype('float')."
-        )
-    what, fix = ("times", "int64") if dtype.kind in "mM" else ("text", "float")
-    raise ValueError(
-        f"X holds {what} (type {dtype}), not numbers. Leave out the columns that are labels, and "
-        f"convert the others with X.astype({fix!r})."
-    )
-
-
-def check_finite(block: Array, layout: Layout, first_row: int, *, gaps: bool = False) -> None:
-    """Refuse the first cell of `block` that is infinite or, unless `gaps` are allowed, NaN."""
-    bad = np.isinf(block) if gaps else ~np.isfinite(block)
-    if bad.any():
-        row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
-        raise cell_error(block[row, column], first_row + row, layout.label(column))
-
-
-def cell_error(value: float, row: int, column: str) -> ValueError:
-    """Describe a cell that is not finite."""
+    row, column = map(int, np.unravel_index(bad.argmax(), bad.shape))
+    value, place = block[row, column], f"row {first_row + row}, {layout.label(column)}"
     if np.isnan(value):
-        return ValueError(
-            f"X contains NaN (a missing value) at row {row}, {column}. Fill the cell, or fit with "
-            "missing='drop' to use whole rows only, or with missing='impute' to estimate it."
+        raise InputError(
+            Phrase("{} contains NaN (a missing value) at {}", DATA, place),
+            "fill the cell",
+            Phrase("fit with {} to use complete rows only", Argument("missing", "drop")),
+            Phrase("with {} to estimate it", Argument("missing", "impute")),
         )
-    return ValueError(
-        f"X contains infinity ({value}) at row {row}, {column}. Drop that row or correct the cell."
-    )
-
-
-def no_rows(layout: Layout) -> ValueError:
-    """Describe data that is empty."""
-    return ValueError(
-        f"X has 0 sample(s) (shape={(0, *layout.shape)}) while a minimum of 1 is required. "
-        "Check the step that selects its rows."
-    )
-
-
-def checked_weights(sample_weight: Any, n_rows: int | None) -> Array | None:
-    """Return one finite weight, not negative, for each row; None for none.
-
-    If the number of rows is not known, one weight for them all stays a single number.
-    """
-    if sample_weight is None:
-        return None
-    if is_tensor(sample_weight):
-        from sphering.sources.tensors.hosted import host_vector
-
-        sample_weight = host_vector(sample_weight)
-    elif isinstance(sample_weight, np.ma.MaskedArray):
-        sample_weight = np.ma.filled(sample_weight.astype(DOUBLE), np.nan)
-    try:
-        weights = np.asarray(sample_weight, dtype=DOUBLE)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"sample_weight must be numbers. Pass an array with one for each row of X. ({error})"
-        ) from None
-    if weights.ndim == 0 and n_rows is not None:
-        weights = np.broadcast_to(weights, n_rows)
-    if weights.ndim > 1 or n_rows not in (None, weights.size):
-        rows = "rows" if n_rows is None else f"{n_rows} rows"
-        raise ValueError(
-            f"sample_weight has shape {weights.shape}. Pass one weight for each of X's {rows}."
-        )
-    bad = ~((weights >= 0) & (weights < np.inf))
-    if bad.any():
-        raise ValueError(
-            f"sample_weight is {weights.flat[bad.argmax()]} at row {bad.argmax()}. A weight counts "
-            "copies of its row, so pass finite ones that are not negative."
-        )
-    return weights
+    problem = Phrase("{} contains infinity ({}) at {}", DATA, str(value), place)
+    raise InputError(problem, "drop that row or correct the cell")
 
 
 def check_out(out: Any, shape: tuple[int, ...]) -> None:
     """Refuse an `out` that cannot take results of `shape`, either as they are or flattened."""
-    if hasattr(out, "dask"):
-        raise TypeError(
-            "out is a Dask array, which has no memory to write to. Leave it out: the result for "
-            "Dask input is a Dask array."
-        )
-    if tuple(out.shape) not in (shape, (shape[0], int(np.prod(shape[1:])))):
+    if tuple(out.shape) not in (shape, (shape[0], math.prod(shape[1:]))):
         raise ValueError(f"out has shape {tuple(out.shape)}. Pass an array of shape {shape}.")
     if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError("out is read-only. Pass a writable array; open a memory map with 'r+'.")

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core import memory, progress, threads
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
+from sphering.errors import Argument, Phrase
+from sphering.runtime import memory, progress, threads, tuning
 from sphering.sources.checks import check_out
-
-# The least that is worth a call to a storage library, and the most that one thread holds for it.
-STORED_BYTES = 2**24
-MOST_STORED_BYTES = 2**28
 
 
 def fill(
@@ -29,8 +26,8 @@ def fill(
     count = slabs[-1].stop if slabs else 0
     shape, row_bytes = (count, *operation.shape), operation.width * operation.dtype.itemsize
     if out is None:
-        advice = "Pass out= a memory map, or fewer rows at a time."
-        memory.require(count * row_bytes, "The result", advice)
+        mapped = Phrase("pass a memory map as {}", Argument("out"))
+        memory.require(count * row_bytes, "The result", mapped, "take fewer rows at a time")
         out = np.empty(shape, operation.dtype)
     check_out(out, shape)
     direct = isinstance(out, np.ndarray) and (out.ndim <= 2 or out.flags.c_contiguous)
@@ -57,6 +54,6 @@ def fill(
 
 def whole_chunks(chunk: int, line_bytes: int, wanted: int = 1) -> int:
     """Return how many lines to move at a time: a multiple of `chunk`, unless one is too large."""
-    most = max(1, MOST_STORED_BYTES // max(1, line_bytes))
-    wanted = min(most, max(wanted, STORED_BYTES // max(1, line_bytes)))
+    most = max(1, tuning.current.max_stored_bytes // max(1, line_bytes))
+    wanted = min(most, max(wanted, tuning.current.stored_bytes // max(1, line_bytes)))
     return max(1, wanted // chunk) * chunk if chunk <= most else most

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from sphering.core.caching import cached_property
 from sphering.core.precision import DType
 from sphering.files.tables.numbers import Floats, Indices, Kind, Kinds, Mask, read_numbers
+from sphering.runtime.caching import cached_property
 
 
 @dataclass(frozen=True)

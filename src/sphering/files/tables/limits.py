@@ -1,7 +1,7 @@
 """Limits past which a file is refused, and the sizes that bound memory below them."""
 
-from sphering.core import memory
 from sphering.files.tables.errors import TableError
+from sphering.runtime import memory
 
 MAX_COLUMNS = 1_000_000
 """Over ten times the genes of a genome, or the pixels of a 512 × 512 colour image."""

@@ -1,48 +1,48 @@
 """Products of centred sparse rows, which are never centred as a whole.
 
 For most columns, (X − 1cᵀ) V = X V − 1 (cᵀV) is exact enough. It cancels where a column's mean is
-large beside its spread. Such a column is mostly filled, since mean² ≤ fill × mean square, so it is
-made dense a block at a time, and centred before it is multiplied.
+large beside its standard deviation. Such a column is mostly filled, since mean² ≤ fill × mean
+square, so it is made dense a block at a time, and centred before it is multiplied.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from sphering.core import threads
+from sphering.core.error_model import MILD_MEAN
 from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.rows import MILD_MEAN
+from sphering.runtime import threads, tuning
+from sphering.sources.sparse.entries import Entries
 from sphering.sources.sparse.products import Thin, thin
-from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
 
-# A mean within this many spreads costs products a bit or two in float32, and one digit in float64,
-# if it is taken off afterwards.
+# A mean within this many standard deviations costs products a bit or two in float32, and one digit
+# in float64, if it is taken off afterwards.
 _MILD_MEAN = {SINGLE: 2, DOUBLE: MILD_MEAN}
 
 
-def full_columns(centre: Array, spread: Array, dtype: DType) -> Array:
+def full_columns(mean: Array, std: Array, dtype: DType) -> Array:
     """Return the columns that must be centred before they are multiplied in `dtype`."""
-    return np.flatnonzero(np.abs(centre) > _MILD_MEAN[dtype] * spread)
+    return np.flatnonzero(np.abs(mean) > _MILD_MEAN[dtype] * std)
 
 
 def dense_groups(entries: Entries, columns: Array) -> Iterator[tuple[slice, Array]]:
     """Yield some `columns` as arrays of bounded size, after their places in `columns`."""
-    step = max(1, BLOCK_ENTRIES // max(1, entries.shape[0]))
+    step = max(1, tuning.current.block_entries // max(1, entries.shape[0]))
     # Each pick of columns from CSR or COO goes through all of its entries.
     for group in threads.spans(len(columns), step if entries.format == "csc" else 4 * step):
         yield group, entries.dense(columns[group])
 
 
 class Centred:
-    """Products of Y = X − centre − remainder with (m, d) `axes`, in `dtype`."""
+    """Products of Y = X − mean − remainder with (m, d) `axes`, in `dtype`."""
 
     def __init__(
-        self, axes: Array, centre: Array, remainder: Array, full: Array, dtype: DType
+        self, axes: Array, mean: Array, remainder: Array, full: Array, dtype: DType
     ) -> None:
         self.full, self.dtype = full, dtype
-        self._shift = centre[full].astype(dtype)
-        self.left_over = centre.astype(DOUBLE)
+        self._shift = mean[full].astype(dtype)
+        self.left_over = mean.astype(DOUBLE)
         self.left_over[full] -= self._shift
         self.left_over += remainder
         # BLAS would wake its threads, which then spin through the products.

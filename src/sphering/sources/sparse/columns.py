@@ -6,75 +6,88 @@ from operator import iadd
 
 import numpy as np
 
-from sphering.core import progress, threads
 from sphering.core.precision import DOUBLE, Array, DType
-from sphering.sources.columns import Columns
-from sphering.sources.sharing import OWN_SUMS_WIDTH
-from sphering.sources.sparse.products import lower_square, mirrored, thin
-from sphering.sources.sparse.rows import SparseRows
-from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries
+from sphering.core.stats import ColumnStats
+from sphering.runtime import progress, threads, tuning
+from sphering.sources.dense.columns import DenseColumns
+from sphering.sources.sparse.cells import SparseCells
+from sphering.sources.sparse.entries import Entries
+from sphering.sources.sparse.products import lower_square, mirrored
+from sphering.sources.sparse.sides import sides
+
+# Each vector makes one of d entries, so this many are multiplied at a time.
+_VECTORS = 64
 
 
-class SparseColumns(Columns):
-    """Only full columns are centred: the reflection takes the mean out of the others anyway."""
+class SparseColumns(DenseColumns):
+    """Work that BLAS would do more quickly goes through dense blocks."""
 
-    source: SparseRows
+    cells: SparseCells
 
-    def _raw_gram(self, dtype: DType) -> Array:
-        rows = self.units.rows
+    def __init__(self, cells: SparseCells, stats: ColumnStats, weights: Array | None) -> None:
+        super().__init__(cells, stats, weights)
+        self._sides = sides(cells, stats, weights)
+        self._suits_blas = cells.density > 2 * cells.full_share
+
+    def gram(self, dtype: DType = DOUBLE) -> Array:
+        if self._suits_blas:
+            return super().gram(dtype)
+        cells, rows, width, limits = self.cells, self.stats.rows, self.stats.width, tuning.current
 
         def work(bands: Iterator[slice]) -> Array:
             total = np.zeros((rows, rows))
             for band in bands:
                 light, full = self._split(band)
-                total += lower_square(light, self.source.kernels)
-                for _, block in full:
+                total += lower_square(light, cells.kernels)
+                for block in full:
                     total += block @ block.T
             return total
 
-        most = self.source.most_scans if rows <= OWN_SUMS_WIDTH else 1
-        return mirrored(reduce(iadd, progress.share(work, self._bands(), most)))
+        wanted = width * limits.block_entries // 2 // max(1, len(cells.entries.data))
+        bands = threads.even_spans(
+            width, max(cells.traits.slab_columns or 1, min(wanted, width - 1))
+        )
+        most = cells.most_scans if rows <= limits.own_sums_width else 1
+        return mirrored(reduce(iadd, progress.share(work, bands, most)))
 
-    def _raw_combine(self, inflated: Array, out: Array) -> None:
-        if not len(out):
-            return
-        mixes = thin(inflated.T, DOUBLE, self.source.kernels)
+    def combine(self, left: Array, out: Array) -> None:
+        if self._suits_blas and len(left) > _VECTORS:
+            return super().combine(left, out)
+        for some in threads.spans(len(left), _VECTORS):
+            out[some] = self._sides.left(self._over_all_rows(left[some]), self.factors)
+        return None
 
-        def work(bands: Iterator[slice]) -> None:
-            for band in bands:
-                light, full = self._split(band)
-                part = out[:, band]
-                for place in threads.spans(light.shape[0], max(1, BLOCK_ENTRIES // 8 // len(out))):
-                    part[:, place] = mixes.times(light.rows(place)).T
-                for columns, block in full:
-                    out[:, columns] = inflated @ block
+    def products(self, left: Array) -> Array:
+        if len(left) > _VECTORS:
+            return super().products(left)
+        cross, own = self._sides.gram(self._over_all_rows(left), self.factors)
+        return np.concatenate([cross[:, self.kept], own], axis=1)
 
-        progress.share(work, self._bands(), self.source.most_scans)
+    def _over_all_rows(self, left: Array) -> Array:
+        if self.roots is None:
+            return left
+        vectors = np.zeros((len(left), self.cells.n_rows))
+        vectors[:, self.kept] = left
+        return vectors
 
-    def _bands(self) -> list[slice]:
-        width = self.source.layout.width
-        wanted = width * BLOCK_ENTRIES // 2 // max(1, len(self.source.entries.values))
-        return threads.even_spans(width, max(self.source.band, min(wanted, width - 1)))
-
-    def _split(self, band: slice) -> tuple[Entries, Iterator[tuple[Array, Array]]]:
-        """Return a band's light columns as the rows of CSR, and its full ones in dense blocks."""
-        entries, units = self.source.entries.T.rows(band).tidy(), self.units
-        counts = np.diff(entries.first)
-        is_full = counts > self.source.full_share * entries.shape[1]
-        is_full |= np.abs(units.centre[band]) * units.live[band] > units.spread[band]
+    def _split(self, band: slice) -> tuple[Entries, Iterator[Array]]:
+        """Return a band's light columns, not centred, as the rows of CSR; its full ones, dense."""
+        entries, stats = self.cells.entries.T.rows(band).canonical(), self.stats
+        counts = np.diff(entries.indptr)
+        is_full = counts > self.cells.full_share * entries.shape[1]
+        is_full |= np.abs(stats.mean[band]) * stats.nonconstant[band] > stats.std[band]
         full, matrix = np.flatnonzero(is_full), entries.scipy()
-        step = max(units.rows, BLOCK_ENTRIES // units.rows)
+        step = max(stats.rows, tuning.current.block_entries // stats.rows)
         groups = (full[group] for group in threads.spans(len(full), step))
         blocks = (
-            (band.start + each, self._raw(band.start + each, matrix[each].toarray().T, DOUBLE))
-            for each in groups
+            self._centred(band.start + each, matrix[each].toarray().T, DOUBLE) for each in groups
         )
 
         kept, counts = (~is_full).repeat(counts), counts * ~is_full
-        values = entries.values[kept] * self._factors[band].repeat(counts)
-        starts = np.concatenate([[0], counts.cumsum()])
-        light = Entries("csr", entries.shape, values, starts, entries.second[kept]).astype(DOUBLE)
-        if self._roots is not None:
-            light = Entries.of(light.scipy()[:, self._kept])
-            light = light._replace(values=light.values * self._roots[light.second, 0])
+        data = entries.data[kept] * self.factors[band].repeat(counts)
+        indptr = np.concatenate([[0], counts.cumsum()])
+        light = Entries("csr", entries.shape, data, entries.indices[kept], indptr).astype(DOUBLE)
+        if self.roots is not None:
+            light = Entries.of(light.scipy()[:, self.kept])
+            light = light._replace(data=light.data * self.roots[light.indices])
         return light, blocks

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
-from sphering.sources.sparse.storage import CACHE_LINE
+from sphering.sources.sparse.entries import CACHE_LINE
 
 # Among the scattered loads of a panel, the processor's own guesses fetch the entries too late.
 _AHEAD = 512
@@ -99,11 +99,11 @@ def _compiled(function: Any) -> Any:
 
 
 @_compiled
-def gather(starts: Any, indices: Any, values: Any, panel: Any, first: Any, out: Any) -> None:
+def gather(indptr: Any, indices: Any, values: Any, panel: Any, first: Any, out: Any) -> None:
     """Write A @ `panel` + `first`[0] to `out`, for the CSR matrix A. `first`[1] holds zeros."""
     one, four = np.uintp(1), np.uintp(4)  # Unsigned indices spare the test for negative ones.
-    for row in range(len(starts) - 1):
-        entry, stop = np.uintp(starts[row]), np.uintp(starts[row + 1])
+    for row in range(len(indptr) - 1):
+        entry, stop = np.uintp(indptr[row]), np.uintp(indptr[row + 1])
         # Four sums, so that an addition need not wait for the one before.
         a = _load(first, 0)
         b = c = d = _load(first, 1)
@@ -122,11 +122,11 @@ def gather(starts: Any, indices: Any, values: Any, panel: Any, first: Any, out: 
 
 
 @_compiled
-def scatter(starts: Any, indices: Any, values: Any, panel: Any, out: Any) -> None:
+def scatter(indptr: Any, indices: Any, values: Any, panel: Any, out: Any) -> None:
     """Add A @ `panel` to `out`, for the CSC matrix A."""
     one, four = np.uintp(1), np.uintp(4)
-    for column in range(len(starts) - 1):
-        entry, stop = np.uintp(starts[column]), np.uintp(starts[column + 1])
+    for column in range(len(indptr) - 1):
+        entry, stop = np.uintp(indptr[column]), np.uintp(indptr[column + 1])
         lanes = _load(panel, column)
         # Fetching four entries before the first store saves a third of the time.
         while entry + four <= stop:
@@ -154,11 +154,11 @@ def scatter_entries(rows: Any, columns: Any, values: Any, panel: Any, out: Any) 
 
 
 @_compiled
-def add_pairs(starts: Any, indices: Any, values: Any, out: Any) -> None:
+def add_pairs(indptr: Any, indices: Any, values: Any, out: Any) -> None:
     """Add the lower triangle of AᵀA to `out`, for a CSR matrix A with ascending indices."""
-    for row in range(len(starts) - 1):
-        first = np.uintp(starts[row])
-        for entry in range(first, np.uintp(starts[row + 1])):
+    for row in range(len(indptr) - 1):
+        first = np.uintp(indptr[row])
+        for entry in range(first, np.uintp(indptr[row + 1])):
             line, value = out[indices[entry]], values[entry]
             for other in range(first, entry + np.uintp(1)):
                 line[np.uintp(indices[other])] += value * values[other]

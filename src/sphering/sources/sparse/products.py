@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core import threads
 from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType
-from sphering.sources.rows import ALL
-from sphering.sources.sparse.storage import BLOCK_ENTRIES, CACHE_LINE, Entries, block_size
-
-# Loading Numba takes half a second, which a fit of fewer entries would not win back.
-COMPILED_ENTRIES = 2**21
+from sphering.runtime import threads, tuning
+from sphering.sources.protocol import ALL
+from sphering.sources.sparse.entries import CACHE_LINE, Entries, block_size
 
 
 def kernels_for(entries: int) -> Any:
     """Return the module of compiled kernels if it is worth loading for this many entries."""
-    return _compiled() if entries >= COMPILED_ENTRIES else None
+    return _compiled() if entries >= tuning.current.compiled_entries else None
 
 
 @cache
@@ -49,10 +46,10 @@ class Thin:
 
         Threads share the entries, unless they are all busy.
         """
-        height, total, is_csr = entries.shape[0], len(entries.values), entries.format == "csr"
+        height, total, is_csr = entries.shape[0], len(entries.data), entries.format == "csr"
         # A part of CSC or COO adds to every row of the result, so it needs more entries than that.
         size = max(block_size(total, self._count), 0 if is_csr else 4 * height)
-        if total <= size or (total <= 2 * BLOCK_ENTRIES and threads.allowed() == 1):
+        if total <= size or (total <= 2 * tuning.current.block_entries and threads.allowed() == 1):
             return self._write(entries, out)
         if is_csr:
             result = np.empty((height, self._count), self._dtype) if out is None else out
@@ -132,9 +129,10 @@ class _CompiledThin(Thin):
         return super()._finished(joined, out)
 
     def _arrays(self, entries: Entries) -> tuple[Array, Array, Array]:
-        if entries.values.dtype != SINGLE:  # Each further type would be compiled apart.
+        if entries.data.dtype != SINGLE:  # Each further type would be compiled apart.
             entries = entries.astype(self._dtype)
-        return entries.first, entries.second, entries.values
+        lines = entries.row if entries.format == "coo" else entries.indptr
+        return lines, entries.indices, entries.data
 
     def _zeros(self, panels: int, height: int) -> Array:
         size, lanes = panels * height * CACHE_LINE, CACHE_LINE // self._dtype.itemsize
@@ -151,11 +149,11 @@ def _delivered(result: Array, out: Array | None) -> Array:
 
 
 def lower_square(entries: Entries, kernels: Any) -> Array:
-    """Return AᵀA for tidy float64 CSR. Only its lower triangle is sure to be filled in."""
+    """Return AᵀA for canonical float64 CSR. Only its lower triangle is sure to be filled in."""
     if kernels is None:
         return (entries.T.scipy().tocsr() @ entries.scipy()).toarray()
     square = np.zeros((entries.shape[1],) * 2, DOUBLE)
-    kernels.add_pairs(entries.first, entries.second, entries.values, square)
+    kernels.add_pairs(entries.indptr, entries.indices, entries.data, square)
     return square
 
 

@@ -1,6 +1,6 @@
 """Products of Y, as `Source` defines it, with a few vectors from either side, in float64.
 
-Vectors are rows, and F is diag(`factors`). The `full` columns are centred before a product.
+Vectors are rows, and F is diag(`factors`).
 """
 
 from collections.abc import Callable, Iterable
@@ -8,32 +8,33 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sphering.core import progress
 from sphering.core.precision import DOUBLE, Array
-from sphering.core.units import Units
-from sphering.sources.sparse.centring import Centred
-from sphering.sources.sparse.storage import SHARED_ENTRIES, Entries
+from sphering.core.stats import ColumnStats
+from sphering.runtime import progress, tuning
+from sphering.sources.sparse.cells import SparseCells
+from sphering.sources.sparse.centring import Centred, full_columns
 
 Result = TypeVar("Result")
 
-# From one more on, SciPy's product with a block is the quicker.
-MOST_VECTORS = 4
+
+def sides(cells: SparseCells, stats: ColumnStats, weights: Array | None) -> "InBlocks | OneByOne":
+    """Return what multiplies these rows the most quickly."""
+    full = full_columns(stats.mean * stats.nonconstant, stats.std, DOUBLE)
+    # Where most rows weigh nothing, a full column may have few entries.
+    is_small = cells.is_cached and cells.n_rows * len(full) <= 4 * tuning.current.block_entries
+    roots = None if weights is None else np.sqrt(weights)
+    return (OneByOne if is_small else InBlocks)(cells, stats, roots, full)
 
 
 class InBlocks:
     """All the vectors at once, with the entries shared among threads."""
 
     def __init__(
-        self, entries: Entries, weights: Array | None, units: Units, full: Array, kernels: Any
+        self, cells: SparseCells, stats: ColumnStats, roots: Array | None, full: Array
     ) -> None:
-        self._entries, self._kernels, self.units = entries, kernels, units
-        self._roots = 1.0 if weights is None else np.sqrt(weights)[:, None]
-        self._full = full
-
-    def gram(self, vectors: Array, factors: Array) -> Array:
-        """Return `vectors` Y F² Yᵀ."""
-        centred = self._centred(self.left(vectors, factors) * factors)
-        return (centred.scores(self._entries, self._kernels) * self._roots).T
+        self._entries, self._kernels = cells.piece(slice(0, cells.n_rows)), cells.kernels
+        self._stats, self._full = stats, full
+        self._roots = 1.0 if roots is None else roots[:, None]
 
     def left(self, vectors: Array, factors: Array) -> Array:
         """Return `vectors` Y F."""
@@ -45,8 +46,14 @@ class InBlocks:
         total *= factors[:, None]
         return total.T
 
+    def gram(self, vectors: Array, factors: Array) -> tuple[Array, Array]:
+        """With Z = `vectors` Y F, return Z F Yᵀ and Z Zᵀ."""
+        images = self.left(vectors, factors)
+        scores = self._centred(images * factors).scores(self._entries, self._kernels)
+        return (scores * self._roots).T, images @ images.T
+
     def _centred(self, vectors: Array) -> Centred:
-        return Centred(vectors, self.units.centre, self.units.remainder, self._full, DOUBLE)
+        return Centred(vectors, self._stats.mean, self._stats.remainder, self._full, DOUBLE)
 
 
 class OneByOne:
@@ -56,36 +63,16 @@ class OneByOne:
     Lanczos needs half as many vectors in blocks of 2 as of 16, and no thread waits for another.
     """
 
-    def __init__(self, entries: Entries, weights: Array | None, units: Units, full: Array) -> None:
-        self.units, self._roots = units, None if weights is None else np.sqrt(weights)
-        self._is_shared = len(entries.values) > 2 * SHARED_ENTRIES
-        entries = entries.astype(DOUBLE)
+    def __init__(
+        self, cells: SparseCells, stats: ColumnStats, roots: Array | None, full: Array
+    ) -> None:
+        entries = cells.piece(slice(0, cells.n_rows)).astype(DOUBLE)
+        self._is_shared = len(entries.data) > 2 * tuning.current.thread_entries
         self._matrix, self._transposed = entries.scipy(), entries.T.scipy()
-        self._full = full
-        self._block = entries.dense(full) - units.centre[full] if len(full) else None
-        self._left_over = units.centre + units.remainder
-        self._left_over[full] = units.remainder[full]
-
-    def product(self, axes: Array) -> Array:
-        """With Z = Y axesᵀ, return [ZᵀY, ZᵀZ]."""
-
-        def of(axis: Array) -> tuple[Array, Array]:
-            scores = self._right(axis)
-            return self._left(scores), scores
-
-        images, scores = zip(*self._each(of, axes), strict=True)
-        return np.concatenate([images, [[z.dot(other) for other in scores] for z in scores]], 1)
-
-    def gram(self, vectors: Array, factors: Array) -> Array:
-        """Return `vectors` Y F² Yᵀ."""
-
-        def of(vector: Array) -> Array:
-            image = self._left(vector)
-            image *= factors  # Their squares may be out of range.
-            image *= factors
-            return self._right(image)
-
-        return np.array(self._each(of, vectors))
+        self._roots, self._full = roots, full
+        self._block = entries.dense(full) - stats.mean[full] if len(full) else None
+        self._left_over = stats.mean + stats.remainder
+        self._left_over[full] = stats.remainder[full]
 
     def left(self, vectors: Array, factors: Array) -> Array:
         """Return `vectors` Y F."""
@@ -96,6 +83,25 @@ class OneByOne:
 
         self._each(write, range(len(vectors)))
         return images
+
+    def gram(self, vectors: Array, factors: Array) -> tuple[Array, Array]:
+        """With Z = `vectors` Y F, return Z F Yᵀ and Z Zᵀ."""
+
+        def both(vector: Array) -> tuple[Array, Array]:
+            image = self._left(vector)
+            image *= factors
+            return self._right(image * factors), image
+
+        return _with_overlaps(self._each(both, vectors))
+
+    def product(self, axes: Array) -> Array:
+        """With Z = Y axesᵀ, return [ZᵀY, ZᵀZ]."""
+
+        def both(axis: Array) -> tuple[Array, Array]:
+            scores = self._right(axis)
+            return self._left(scores), scores
+
+        return np.concatenate(_with_overlaps(self._each(both, axes)), axis=1)
 
     def _each(self, of: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
         if not self._is_shared:
@@ -120,3 +126,9 @@ class OneByOne:
             image[self._full] = scores.dot(self._block)
         image -= scores.sum() * self._left_over
         return image
+
+
+def _with_overlaps(pairs: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Return the first vectors of these pairs as rows, and the products of the second ones."""
+    firsts, seconds = zip(*pairs, strict=True)
+    return np.array(firsts), np.array([[a.dot(b) for b in seconds] for a in seconds])

@@ -4,74 +4,70 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from itertools import chain
 from operator import iadd
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sphering.core import progress
 from sphering.core.operations import combine
 from sphering.core.precision import DOUBLE, Array
-from sphering.sources.kernels import Block
-from sphering.sources.kernels import sums as dense_sums
-from sphering.sources.sharing import OWN_SUMS_WIDTH
+from sphering.runtime import progress, tuning
+from sphering.sources.dense.kernels import sums as dense_sums
+from sphering.sources.protocol import Block
+from sphering.sources.sparse.cells import SparseCells
 from sphering.sources.sparse.centring import dense_groups
+from sphering.sources.sparse.entries import Entries, block_size, cuts
 from sphering.sources.sparse.products import lower_square, mirrored, thin
-from sphering.sources.sparse.storage import BLOCK_ENTRIES, Entries, block_size, cuts
-
-if TYPE_CHECKING:
-    from sphering.sources.sparse.rows import SparseRows
 
 
-def column_sums(source: "SparseRows", powers: tuple[int, int]) -> Array:
+def column_sums(cells: SparseCells, weights: Array | None, powers: tuple[int, int]) -> Array:
     """Return Σ w xᵖ for each column, for both `powers`."""
-    weights = np.ones(source.n_rows) if source.weights is None else source.weights
-    entries, size = source.entries, block_size(len(source.entries.values))
+    each = np.ones(cells.n_rows) if weights is None else weights
+    entries, size = cells.entries, block_size(len(cells.entries.data))
     if entries.format == "csc":
 
         def of_columns(run: Iterator[slice]) -> list[Array]:
-            parts = (entries.part(place)[1].merged() for place in run)
-            return [_raw_sums(part, weights, powers) for part in parts]
+            return [_raw_sums(entries.part(place)[1].merged(), each, powers) for place in run]
 
         return np.hstack([*chain(*progress.share(of_columns, entries.cut(size)))])
 
     def of_rows(slab: slice) -> Array:
-        return _raw_sums(entries.rows(slab).merged(), weights[slab], powers)
+        return _raw_sums(entries.rows(slab).merged(), each[slab], powers)
 
-    slabs = source.cut(max(size, source.layout.width), source.n_rows)
-    return _total(of_rows, slabs, source.most_scans)
+    return _total(of_rows, cells.cut(max(size, entries.shape[1]), cells.n_rows), cells.most_scans)
 
 
-def full_sums(source: "SparseRows", full: Array, shift: Array) -> Array:
+def full_sums(cells: SparseCells, weights: Array | None, full: Array, shift: Array) -> Array:
     """Return Σ w y² and Σ w y in the `full` columns, for y = x − shift."""
 
     def of(slab: slice) -> Array:
-        weights = None if source.weights is None else source.weights[slab]
-        groups = dense_groups(source.piece(slab), full)
-        blocks = ((Block(slab, values, weights), shift[group]) for group, values in groups)
+        some = None if weights is None else weights[slab]
+        groups = dense_groups(cells.piece(slab), full)
+        blocks = ((Block(slab, values, some), shift[group]) for group, values in groups)
         return np.hstack([dense_sums([block], near, True, False) for block, near in blocks])
 
-    return _total(of, source.product_slabs(1, len(full)), source.most_scans)
+    return _total(of, cells.product_slabs(1, len(full)), cells.most_scans)
 
 
-def square(source: "SparseRows", full: Array, shift: Array) -> tuple[Array, Array]:
+def square(
+    cells: SparseCells, weights: Array | None, full: Array, shift: Array
+) -> tuple[Array, Array]:
     """Return Σ w y yᵀ and Σ w y, for y = x − shift."""
-    width = len(shift)
+    width, limits = len(shift), tuning.current
     # Short sums round less, but each block adds a d × d matrix to the total.
-    lines = min(max(2**14, 32 * width), max(width, BLOCK_ENTRIES // (1 + len(full))))
-    size = max(block_size(len(source.entries.values)), width * width // 4)
+    lines = min(max(2**14, 32 * width), max(width, limits.block_entries // (1 + len(full))))
+    size = max(block_size(len(cells.entries.data)), width * width // 4)
 
     def work(run: Iterator[slice]) -> Array:
         total = np.zeros((width + 1, width))
         for slab in run:
-            entries = source.entries.rows(slab).tidy()
-            roots = None if source.weights is None else np.sqrt(source.weights[slab])
-            for place in cuts(entries.first, size, lines):
+            entries = cells.entries.rows(slab).canonical()
+            roots = None if weights is None else np.sqrt(weights[slab])
+            for place in cuts(entries.indptr, size, lines):
                 part, some = entries.rows(place), None if roots is None else roots[place]
-                _add_square(part, some, full, shift, source.kernels, total)
+                _add_square(part, some, full, shift, cells.kernels, total)
         return total
 
-    most = source.most_scans if width <= OWN_SUMS_WIDTH else 1 + (source.kernels is not None)
-    total = reduce(iadd, progress.share(work, source.cut(size, lines), most))
+    most = cells.most_scans if width <= limits.own_sums_width else 1 + (cells.kernels is not None)
+    total = reduce(iadd, progress.share(work, cells.cut(size, lines), most))
     products = mirrored(total[:-1])
     if not len(full):
         return products, total[-1].copy()
@@ -86,8 +82,8 @@ def _total(of: Callable[[slice], Array], places: list[slice], most: int | None) 
 def _raw_sums(entries: Entries, weights: Array, powers: tuple[int, int]) -> Array:
     """Return Σ w xᵖ over each column's entries, for both `powers`. No entry may repeat."""
     entries = entries.T.astype(DOUBLE)
-    raised = (entries.values**power if power != 1 else entries.values for power in powers)
-    return np.array([entries._replace(values=each).scipy() @ weights for each in raised])
+    raised = (entries.data**power if power != 1 else entries.data for power in powers)
+    return np.array([entries._replace(data=each).scipy() @ weights for each in raised])
 
 
 def _add_square(
@@ -95,8 +91,8 @@ def _add_square(
 ) -> None:
     """Add the lower triangle of Σ w y yᵀ, above a last row Σ w y, to `total`, for y = x − shift.
 
-    `entries` is tidy CSR, and `roots` √w. Only the `full` columns have a shift. In `total` they
-    come last.
+    `entries` is canonical CSR, and `roots` √w. Only the `full` columns have a shift. In `total`
+    they come last.
     """
     count = entries.shape[1] - len(full)
     block = combine(np.subtract, entries.dense(full), shift[full]) if len(full) else None
@@ -105,7 +101,7 @@ def _add_square(
         entries = Entries.of(entries.scipy()[:, others])
     entries = entries.astype(DOUBLE)
     if roots is not None:
-        entries = entries._replace(values=entries.values * roots.repeat(np.diff(entries.first)))
+        entries = entries._replace(data=entries.data * roots.repeat(np.diff(entries.indptr)))
     ones = np.ones(entries.shape[0]) if roots is None else roots
     total[:count, :count] += lower_square(entries, kernels)
     total[-1, :count] += entries.T.scipy() @ ones

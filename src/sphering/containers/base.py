@@ -1,0 +1,127 @@
+"""The caller's data as the engine sees it, and the way from results to the caller's own form."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from sphering.containers.checks import checked_weights, is_tensor, swapped
+from sphering.containers.frame_output import to_frame
+from sphering.core.layout import Layout
+from sphering.core.operations import Operation
+from sphering.core.precision import Array, InputPrecision
+from sphering.runtime.caching import Caching
+from sphering.sources.dense.source import DenseSource, as_dense
+from sphering.sources.protocol import Source, View
+from sphering.sources.summarised import MomentsSource
+from sphering.sources.views.described import Described
+
+if TYPE_CHECKING:
+    from sphering.sources.backend import Device
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Container(Caching):
+    """Data that has been opened. A library whose results are not arrays overrides `deliver`.
+
+    Attributes
+    ----------
+    rows : Source
+        The values as they are, with the samples first.
+    transposed : bool
+        Whether the caller has the samples along axis 1, and wants the results so too.
+    view : View or None
+        How a model sees those rows, if they may have missing values.
+    index
+        The rows' labels, if the library has any.
+    device : Device or None
+        Where results go, if the data is a tensor.
+    """
+
+    rows: Source
+    transposed: bool = False
+    view: View | None = None
+    index: Any = None
+    device: "Device | None" = None
+
+    @property
+    def layout(self) -> Layout:
+        """The samples' layout."""
+        return self.rows.traits.layout
+
+    @property
+    def source(self) -> Source:
+        """The rows as the `view` shows them."""
+        if (view := self.view) is None:
+            return self.rows
+        return self.cached("source", lambda: self.rows.viewed(view))
+
+    def viewed(self, view: View | None) -> Self:
+        """Return the same data with this view in place of any other."""
+        return self if view is self.view else replace(self, view=view)
+
+    def described(self, names: tuple[str, ...] | None, precision: InputPrecision) -> Self:
+        """Return the same data with names and a precision that are known from elsewhere."""
+        return replace(self, rows=self.rows.viewed(Described(names, precision)))
+
+    def weighted(self, sample_weight: Any) -> Self:
+        """Return the same data with a weight for each row."""
+        if not isinstance(self.rows, DenseSource):
+            raise ValueError("Moments cannot be weighted afterwards. Pass moments(X, weights).")
+        weights = checked_weights(sample_weight, self.rows.cells.n_rows)
+        return replace(self, rows=self.rows.weighted(weights))
+
+    def apply(self, operation: Operation, out: Any = None) -> Any:
+        """Return the results in the form that the data came in; in `out`, if that is given."""
+        if out is not None:
+            self._check_out(out)
+        if self.view is not None:
+            operation = self.view.of_operation(operation)
+        if not self.transposed:
+            return self.deliver(operation, out)
+        if out is None:
+            return swapped(self.deliver(operation, None))
+        self.deliver(operation, swapped(out))
+        return out
+
+    def compute(self, operation: Operation) -> Array:
+        """Return the results as a NumPy array, with the samples first."""
+        results = self.deliver(self.view.of_operation(operation) if self.view else operation, None)
+        return self.device.get(results) if self.device else np.asarray(results)
+
+    def deliver(self, operation: Operation, out: Any) -> Any:
+        """Return the results with the samples first, in the library's own kind of array."""
+        if isinstance(self.rows, MomentsSource):
+            self.rows.refuse()
+        assert isinstance(self.rows, DenseSource)
+        return self.rows.apply(operation, out)
+
+    def complete_rows(self) -> Iterator[Array]:
+        """Read, one at a time, the rows that are finite as the `view` shows them."""
+        cells = as_dense(self.source, "This").cells
+        rows = (cells.read(slice(index, index + 1))[0] for index in range(cells.n_rows))
+        return (row for row in rows if np.isfinite(row).all())
+
+    def as_frame(
+        self, results: Any, names: Sequence[str] | None, library: str, run: Callable[[Any], Any]
+    ) -> Any:
+        """Return `results`, which are `run(self)`, as a frame of `library` if they can be one."""
+        if not isinstance(results, np.ndarray):
+            return results
+        return to_frame(results, names, library, self.index, self.transposed)
+
+    def _check_out(self, out: Any) -> None:
+        if hasattr(out, "dask"):
+            raise TypeError(
+                "out is a Dask array, which has no memory to write to. Leave it out: the result "
+                "for Dask input is a Dask array."
+            )
+        if self.device is None and is_tensor(out):
+            raise TypeError("out is a tensor, and X is not. Pass two tensors, or two arrays.")
+        if self.transposed and not (isinstance(out, np.ndarray) or is_tensor(out)):
+            raise TypeError("With sample_axis=1, out must be an array, a tensor or a memory map.")
+
+
+# Opens any data whose samples lie along a given axis.
+Opener = Callable[[Any, int], Container]

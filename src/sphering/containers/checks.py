@@ -1,0 +1,133 @@
+"""What every container must tell about its data, and the refusals that they share."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from sphering.core.precision import DOUBLE, Array, DType, output_type
+
+
+def is_from(data: Any, module: str, *classes: str) -> bool:
+    """Tell whether `data` is of one of a module's classes, without importing the module."""
+    home = sys.modules.get(module)
+    return home is not None and isinstance(data, tuple(getattr(home, name, ()) for name in classes))
+
+
+def is_tensor(data: Any) -> bool:
+    """Tell whether `data` is PyTorch's, CuPy's, JAX's or another array API library's array."""
+    if isinstance(data, np.ndarray):
+        return False
+    if hasattr(type(data), "__array_namespace__") and hasattr(type(data), "__dlpack__"):
+        return True
+    classes = (("torch", "Tensor"), ("cupy", "ndarray"), ("jax", "Array"))
+    return any(is_from(data, home, name) for home, name in classes)
+
+
+def swapped(array: Any) -> Any:
+    """Return any library's array with its first two axes swapped, if it has two."""
+    if array.ndim < 2:
+        return array
+    if hasattr(array, "swapaxes"):
+        return array.swapaxes(0, 1)
+    return array.__array_namespace__().permute_dims(array, (1, 0, *range(2, array.ndim)))
+
+
+def type_name(dtype: Any) -> str:
+    """Return the name of any library's type, such as "float32" for `torch.float32`."""
+    return str(dtype).rpartition(".")[2]
+
+
+def numpy_type(dtype: Any) -> DType:
+    """Return NumPy's counterpart of any library's type."""
+    try:
+        return np.dtype(dtype)
+    except TypeError:
+        if type_name(dtype) not in np.sctypeDict:
+            raise ValueError(
+                f"Results cannot have type {dtype}. Pass float32 or float64."
+            ) from None
+        return np.dtype(type_name(dtype))
+
+
+def result_type(given: DType, dtype: Any, out: Any, kinds: str) -> DType:
+    """Return the type that `dtype` and `out` ask for, if they agree and it is one of `kinds`."""
+    if out is None and dtype is None:
+        return output_type(given)
+    if out is not None and not hasattr(out, "dtype"):
+        raise TypeError(f"out is a {type(out).__name__}. Pass an array.")
+    if dtype is not None and out is not None and numpy_type(dtype) != numpy_type(out.dtype):
+        raise ValueError(
+            f"dtype is {numpy_type(dtype)}, but out has type {out.dtype}. Pass just one."
+        )
+    result = numpy_type(dtype if out is None else out.dtype)
+    if result.kind not in kinds:
+        raise ValueError(f"Results cannot have type {result}. Pass float32 or float64.")
+    return result
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    """Refuse data, with its samples first, that has fewer than two axes or no columns."""
+    if len(shape) < 2:
+        raise ValueError(
+            f"X has shape {shape}, and needs an axis for samples and one for features. Reshape "
+            "your data with X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is "
+            "one sample."
+        )
+    if 0 in shape[1:]:
+        raise ValueError(
+            f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required. "
+            "Pass at least one column."
+        )
+
+
+def check_type(dtype: DType) -> None:
+    """Refuse values that are not real numbers."""
+    if dtype.kind in "biuf":
+        return
+    if dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported: X has type {dtype}. Pass its parts side by side, "
+            "numpy.hstack([X.real, X.imag])."
+        )
+    if dtype.names:
+        raise ValueError("X is a record array. Pass pandas.DataFrame(X), which keeps its names.")
+    if dtype.kind in "OV":
+        raise ValueError(
+            f"X has type {dtype}, which is not one of NumPy's numbers. Leave out the columns that "
+            "are labels, and convert the others with X.astype('float')."
+        )
+    what, fix = ("times", "int64") if dtype.kind in "mM" else ("text", "float")
+    raise ValueError(
+        f"X holds {what} (type {dtype}), not numbers. Leave out the columns that are labels, and "
+        f"convert the others with X.astype({fix!r})."
+    )
+
+
+def checked_weights(sample_weight: Any, n_rows: int | None) -> Array:
+    """Return one finite weight, not negative, for each row.
+
+    If the number of rows is not known, one weight for them all stays a single number.
+    """
+    if isinstance(sample_weight, np.ma.MaskedArray):
+        sample_weight = np.ma.filled(sample_weight.astype(DOUBLE), np.nan)
+    try:
+        weights = np.asarray(sample_weight, dtype=DOUBLE)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"sample_weight must be numbers. Pass an array with one for each row of X. ({error})"
+        ) from None
+    if weights.ndim == 0 and n_rows is not None:
+        weights = np.broadcast_to(weights, n_rows)
+    if weights.ndim > 1 or n_rows not in (None, weights.size):
+        rows = "rows" if n_rows is None else f"{n_rows} rows"
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}. Pass one weight for each of X's {rows}."
+        )
+    bad = ~((weights >= 0) & (weights < np.inf))
+    if bad.any():
+        raise ValueError(
+            f"sample_weight is {weights.flat[bad.argmax()]} at row {bad.argmax()}. A weight counts "
+            "copies of its row, so pass finite ones that are not negative."
+        )
+    return weights

@@ -1,0 +1,126 @@
+"""Dask arrays and data frames. Results are lazy too, with the same partitions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
+from typing import Any, Self
+
+import dask.array as da
+import numpy as np
+
+from sphering.containers.base import Container, Opener
+from sphering.containers.checks import check_shape, check_type
+from sphering.containers.dask_graphs import DaskParts
+from sphering.containers.frame_libraries import as_frame
+from sphering.containers.frame_output import to_frame
+from sphering.core.layout import Layout
+from sphering.core.operations import Operation
+from sphering.core.precision import Array
+from sphering.runtime import memory, threads, tuning
+from sphering.sources.outputs import fill
+from sphering.sources.overlap import may_overlap
+from sphering.sources.partitioned import PartitionedSource
+
+
+def open_data(data: Any, transposed: bool, open_part: Opener) -> Container:
+    """Open a Dask array or data frame. Nothing is computed."""
+    if isinstance(data, da.Array):
+        if transposed and data.ndim > 1:
+            data = data.transpose(1, 0, *range(2, data.ndim))  # Sparse chunks have no `swapaxes`.
+        check_shape(data.shape)
+        check_type(data.dtype)
+        if math.isnan(sum(data.shape[1:])):
+            raise ValueError(
+                f"X has samples of shape {data.shape[1:]}, which Dask does not know yet. Call "
+                "X.compute_chunk_sizes() first."
+            )
+        layout = Layout.of(data.shape[1:], data.dtype)
+    else:
+        check_shape((0,) * (2 - data.ndim) or (0, len(data.columns)))
+        if transposed:
+            raise TypeError(
+                "A Dask frame's samples must be its rows. With sample_axis=1, pass "
+                "X.to_dask_array(lengths=True)."
+            )
+        layout = open_part(data._meta, 0).layout
+    parts = DaskParts(given=data, layout=layout, open_part=open_part)
+    return _DaskContainer(rows=PartitionedSource(parts), transposed=transposed, parts=parts)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _DaskContainer(Container):
+    parts: DaskParts
+
+    def weighted(self, sample_weight: Any) -> Self:
+        parts = replace(self.parts, sample_weight=sample_weight)
+        return replace(self, rows=PartitionedSource(parts), parts=parts)
+
+    def deliver(self, operation: Operation, out: Any) -> Any:
+        lengths: Any = self.parts.known_lengths if out is None else self.parts.lengths
+        tasks = self.parts.tasks(partial(_deliver_part, operation, self.layout))
+        chunks = [
+            da.from_delayed(task, (length, *operation.shape), operation.dtype)
+            for task, length in zip(tasks, lengths or [np.nan] * len(tasks), strict=True)
+        ]
+        results = da.concatenate(chunks, allow_unknown_chunksizes=True)
+        if out is None:
+            return results
+
+        # Workers in other processes would write to copies of `out`, so the rows come back here.
+        def write(rows: slice, target: Array) -> None:
+            target[...] = np.asarray(results[rows]).reshape(target.shape)
+
+        row_bytes = max(1, operation.width * operation.dtype.itemsize)
+        if _reads(list(results.dask.values()), out):
+            # A graph may read its rows in any order, so none is written before all are computed.
+            memory.require(2 * len(results) * row_bytes, "Working in place", "pass a separate out")
+            results = results.compute()
+        step = max(1, tuning.current.max_stored_bytes // row_bytes)
+        return fill(out, operation, threads.spans(len(results), step), write, most=1)
+
+    def as_frame(
+        self, results: Any, names: Sequence[str] | None, library: str, run: Callable[[Any], Any]
+    ) -> Any:
+        # A Dask frame cannot have its samples in columns.
+        if library != "pandas" or self.transposed:
+            return results
+        import dask.dataframe as dd
+
+        given, width = self.parts.given, math.prod(results.shape[1:])
+        if isinstance(given, dd.DataFrame):
+            # Dask's optimiser regroups a frame's partitions to suit each use. Only a function of
+            # the frame's own partitions is sure to keep each result beside its row's index.
+            empty = to_frame(np.empty((0, width), results.dtype), names, library, given._meta.index)
+            work = partial(_partition_as_frame, self.parts.open_part, run, names, results.dtype)
+            return given.map_partitions(work, meta=empty, enforce_metadata=False)
+        if results.ndim > 2:
+            flatten, chunks = methodcaller("reshape", -1, width), (results.chunks[0], (width,))
+            merged_axes = list(range(2, results.ndim))
+            results = results.map_blocks(
+                flatten, chunks=chunks, drop_axis=merged_axes, dtype=results.dtype
+            )
+        return dd.from_dask_array(results, None if names is None else list(names))
+
+
+def _deliver_part(operation: Operation, layout: Layout, part: Container) -> Any:
+    layout.check(part.layout, "the Dask collection's metadata")
+    return part.deliver(operation.for_part(part.layout), None)
+
+
+def _partition_as_frame(
+    open_part: Opener, run: Callable[[Any], Any], names: Sequence[str] | None, dtype: Any, part: Any
+) -> Any:
+    return to_frame(run(open_part(part, 0)).astype(dtype, copy=False), names, "pandas", part.index)
+
+
+def _reads(node: Any, out: Any) -> bool:
+    """Tell whether a part of a graph holds an array or a frame that may lie in `out`."""
+    if isinstance(node, list | tuple):
+        return any(_reads(each, out) for each in node)
+    if (frame := as_frame(node)) is not None:
+        return any(_reads(frame.chunks(column), out) for column in range(frame.shape[1]))
+    if hasattr(node, "dependencies"):  # One of Dask's tasks, or its wrapper for data.
+        return _reads([getattr(node, name, None) for name in ("args", "value")], out)
+    return may_overlap(node, out)

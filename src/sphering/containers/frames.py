@@ -1,0 +1,140 @@
+"""pandas, Polars and Arrow frames, read a slab of rows at a time."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sphering.containers.base import Container
+from sphering.containers.checks import check_shape, is_from
+from sphering.containers.frame_libraries import Frame, as_frame, number_type
+from sphering.core.layout import Layout
+from sphering.core.precision import DOUBLE, Array, DType, InputPrecision
+from sphering.runtime import threads, tuning
+from sphering.sources.dense.cells import ArrayCells, Cells, rows_in
+from sphering.sources.dense.source import DenseSource
+from sphering.sources.overlap import is_overwritten
+from sphering.sources.protocol import ALL, Traits
+
+_NESTED = ("list", "large_list", "fixed_size_list", "array", "struct")
+
+
+def open_data(data: Any, transposed: bool) -> Container:
+    """Check a frame's columns, and open it. With `transposed`, its columns are the samples."""
+    frame = as_frame(data)
+    assert frame is not None
+    cells = _cells(frame, _layout(frame, transposed), transposed)
+    index = data.axes[transposed] if is_from(data, "pandas", "DataFrame") else None
+    return Container(rows=DenseSource(cells), transposed=transposed, index=index)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _FrameCells(Cells):
+    """A frame too large to convert whole. Joining its `views` is twice as fast as asking it to."""
+
+    frame: Frame
+    transposed: bool
+    views: list[Array] | None
+    # Threads that convert at once hand the GIL to and fro at every column.
+    converting: threading.Lock = field(default_factory=threading.Lock)
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        dtype = self.traits.layout.dtype
+        if self.views:
+            return np.array([each[rows] for each in self.views[columns]], dtype).T
+        with self.converting:
+            if self.transposed:
+                return self.frame.cells(columns, rows, dtype).T
+            return self.frame.cells(rows, columns, dtype)
+
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        pieces = self._pieces() if isinstance(out, np.ndarray) else ()
+        # Each is looked at, since any may overlap other rows.
+        return sum(is_overwritten(piece, out, first_row + row) for row, piece in pieces) > 0
+
+    def _pieces(self) -> Iterator[tuple[int, Array]]:
+        """Yield the frame's own arrays, with their samples first, after their first row."""
+        for column in range(self.frame.shape[1]):
+            row = 0
+            for chunk in self.frame.chunks(column):
+                yield (column, chunk[None]) if self.transposed else (row, chunk)
+                row += len(chunk)
+
+
+def _layout(frame: Frame, transposed: bool) -> Layout:
+    shape = frame.shape[::-1] if transposed else frame.shape
+    check_shape(shape)
+    if frame.may_repeat_labels and len(set(frame.labels)) < len(frame.labels):
+        repeated = next(name for name, count in Counter(frame.labels).items() if count > 1)
+        raise ValueError(f"X has several columns named {repeated!r}. Rename them.")
+    dtypes = _column_types(frame) or [DOUBLE]
+    distinct = set(dtypes)
+    coarsest = max(map(InputPrecision.of, distinct))
+    precision = coarsest if transposed else InputPrecision.of_columns(dtypes)
+    labels = frame.row_labels() if transposed else frame.labels
+    # A frame made from an array is only numbered.
+    names = tuple(map(str, labels)) if any(isinstance(label, str) for label in labels) else None
+    return Layout(shape[1:], np.result_type(*distinct), precision, names)
+
+
+def _cells(frame: Frame, layout: Layout, transposed: bool) -> Cells:
+    limits, count, (_, dtype, *_) = tuning.current, frame.shape[transposed], layout
+    fetch = limits.frame_fetch_rows
+    one_slab = limits.slab_bytes * (4 if frame.shape[0] <= fetch else 1)
+    if count * layout.width * dtype.itemsize <= one_slab or frame.is_array(dtype):
+        values = frame.cells(ALL, ALL, dtype)
+        return ArrayCells.of(values.T if transposed else values, layout)
+    if views := None if transposed else _views(frame):
+        slab, seconds = rows_in(limits.block_bytes, layout.width, dtype.itemsize), 0.0
+    else:
+        usual = rows_in(limits.slab_bytes, layout.width, dtype.itemsize)
+        rows = max(fetch // 8, usual, 0 if transposed else min(fetch, 4 * usual))
+        slab, seconds = threads.even_spans(count, rows)[0].stop, limits.converted_cell
+    traits = Traits(layout=layout, n_rows=count, slab_rows=slab, cell_seconds=seconds)
+    return _FrameCells(traits=traits, frame=frame, transposed=transposed, views=views)
+
+
+def _views(frame: Frame) -> list[Array] | None:
+    """Return the columns as arrays, if that copies nothing."""
+    if frame.shape[1] not in tuning.current.viewed_widths:
+        return None
+    views = []
+    for column in range(frame.shape[1]):
+        # No library promises a view, but two conversions that share memory have made no copy.
+        chunks = frame.chunks(column)
+        if len(chunks) != 1 or chunks[0].dtype.kind not in "biuf":
+            return None
+        if not np.may_share_memory(chunks[0], frame.chunks(column)[0]):
+            return None
+        views += chunks
+    return views
+
+
+def _column_types(frame: Frame) -> list[DType]:
+    """Return each column's NumPy type, or the one that all have. Nullable integers are float64."""
+    known = {kind: number_type(kind) for kind in frame.kinds}
+    only = next(iter(known.values())) if len(known) == 1 else None
+    if only is not None and only.kind == "f":
+        return [only]
+    dtypes = []
+    for column, dtype in enumerate(map(known.get, frame.types)):
+        if dtype is None and not frame.holds_numbers(column):
+            raise _not_numbers(frame.labels[column], frame.types[column])
+        is_exact = dtype is not None and (dtype.kind == "f" or not frame.has_nulls(column))
+        dtypes.append(np.dtype(dtype) if is_exact else DOUBLE)
+    return dtypes
+
+
+def _not_numbers(name: Any, kind: Any) -> ValueError:
+    if str(kind).lower().startswith(_NESTED):
+        return ValueError(
+            f"Column {name!r} of X has type {kind}, with several values in a cell. If each "
+            f"cell is a sample, pass numpy.stack(X[{name!r}].to_numpy())."
+        )
+    return ValueError(
+        f"Column {name!r} of X has type {kind}, and does not hold real numbers. Leave it "
+        "out, or convert it: categories to one column of 0s and 1s each, times to integers."
+    )

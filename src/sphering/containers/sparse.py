@@ -1,0 +1,39 @@
+"""SciPy's sparse matrices and arrays, in any format."""
+
+from typing import Any
+
+from sphering.containers import arrays
+from sphering.containers.base import Container
+from sphering.containers.checks import check_shape, check_type
+from sphering.runtime import tuning
+from sphering.sources.sparse.cells import SparseCells
+from sphering.sources.sparse.entries import Entries
+from sphering.sources.sparse.source import SparseSource
+
+
+def open_data(matrix: Any, transposed: bool) -> Container:
+    """Open a sparse matrix, without a copy if it is CSR, CSC or COO."""
+    shape = matrix.shape[::-1] if transposed else matrix.shape
+    if len(shape) > 2:
+        raise ValueError(f"X is sparse and of shape {shape}. Pass X.reshape(X.shape[0], -1).")
+    check_shape(shape)
+    check_type(matrix.dtype)
+    entries = Entries.of(matrix)
+    _check_indices(entries)
+    # A matrix of so few cells, in short rows, is quickest as one dense block.
+    if max(shape[0], 16) * shape[1] <= tuning.current.small_cells:
+        return arrays.open_data(matrix.toarray(), transposed)
+    cells = SparseCells.of(entries.T if transposed else entries)
+    return Container(rows=SparseSource(cells), transposed=transposed)
+
+
+def _check_indices(entries: Entries) -> None:
+    """Refuse an index outside the shape. SciPy does not, and its products then crash."""
+    indices, length = entries.indices, entries.shape[entries.format == "csr"]
+    if entries.format == "coo" or indices.view(f"u{indices.itemsize}").max(initial=0) < length:
+        return
+    raise ValueError(
+        f"X's indices include {indices.min() if indices.min() < 0 else indices.max()}, outside the "
+        f"range from 0 to {length - 1} that its shape allows. Build it again with the right shape, "
+        "and indices that start at 0."
+    )

@@ -1,0 +1,151 @@
+"""Reading batches in turn, again and again if they allow it."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self
+
+from sphering.containers.base import Container
+from sphering.core.precision import Array
+from sphering.errors import in_context
+from sphering.runtime import progress, tuning
+from sphering.sources.partitioned import Parts
+from sphering.sources.protocol import Source, Sum, Traits
+from sphering.sources.views.buffer import BatchBuffer
+
+_REREAD = "To read batches again, pass Batches(function), where each call starts them afresh."
+
+# A reading quicker than this many seconds counts as free, so that its jitter changes no plan.
+_FREE_READING = 0.02
+
+
+class Stream:
+    """The state of the caller's batches: how far they have been read, and what they held.
+
+    Attributes
+    ----------
+    traits, device
+        As the first batch shows them.
+    index
+        The labels of all the rows, if the last pass kept them and every batch had some.
+    """
+
+    def __init__(
+        self, batches: Iterable[Any], open_batch: Callable[[Any], Container], rereadable: bool
+    ) -> None:
+        self._batches, self._open = batches, open_batch
+        self._started: Iterator[Any] | None = None
+        self._rows_seen: int | None = None
+        self.index: Any = None
+        first = self.peek()
+        traits, self.device = first.rows.traits, first.device
+        self.traits = Traits(
+            layout=traits.layout,
+            n_rows=None,
+            rereadable=rereadable,
+            has_columns=False,
+            is_partitioned=True,
+            cell_seconds=tuning.current.streamed_cell,
+            sparse=traits.sparse,
+            device=traits.device,
+        )
+
+    def peek(self) -> Container:
+        """Return the first batch, which then starts the next pass."""
+        rest = self._started or iter(self._batches)
+        for first in rest:
+            self._started = chain([first], rest)
+            with _blaming(0, 0):
+                return self._open(first)
+        raise ValueError(f"There is no batch: the stream is empty, or was already read. {_REREAD}")
+
+    def visit(self, visit: Callable[[Container, slice], None], keep_index: bool = False) -> int:
+        """Call `visit(batch, its rows)` for each batch that has rows, and return their number."""
+        batches, self._started = self._started or iter(self._batches), None
+        rows, indexes = 0, []
+        with progress.one_pass(self._rows_seen) as advance:
+            for number, batch in enumerate(batches):
+                with _blaming(number, rows):
+                    part = self._open(batch)
+                    if (count := part.rows.traits.n_rows) is None:
+                        raise ValueError("A batch must know its length. Pass arrays or frames.")
+                    if count:
+                        visit(part, slice(rows, rows + count))
+                        indexes += [part.index] if keep_index else []
+                rows += count
+                advance(count)
+        if self._rows_seen not in (None, rows):
+            raise ValueError(
+                f"The batches had {self._rows_seen} rows on the first pass and {rows} on this one: "
+                f"they were already read, or they change. {_REREAD}"
+            )
+        if not rows:
+            raise ValueError("Every batch is empty. Check the step that selects their rows.")
+        has_index = indexes and all(each is not None for each in indexes)
+        self._rows_seen, self.index = rows, indexes[0].append(indexes[1:]) if has_index else None
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class StreamParts(Parts):
+    """A `stream` with `weights`: one for each row, or one number for them all."""
+
+    stream: Stream
+    weights: Array | None
+    traits: Traits
+
+    @classmethod
+    def of(cls, stream: Stream, weights: Array | None = None) -> Self:
+        """Describe a stream before any pass."""
+        return cls(stream, weights, stream.traits)
+
+    def fold(self, prepare: Callable[[Source], Source], one_pass: Callable[[Source], Sum]) -> Sum:
+        total: Any = None
+        buffer = BatchBuffer()
+
+        def add(ready: list[Source]) -> None:
+            nonlocal total
+            for part in ready:
+                total = one_pass(part) if total is None else total + one_pass(part)
+
+        def take(batch: Container, rows: slice) -> None:
+            nonlocal buffer
+            buffer, ready = buffer.add(prepare(self._weighted(batch, rows).rows))
+            add(ready)
+
+        count = self.stream.visit(take)
+        if self.weights is not None and self.weights.shape not in ((), (count,)):
+            raise _weight_error(str(count))
+        add(buffer.drained())
+        return total
+
+    def surveyed(self) -> Self:
+        """Count the rows and time a reading: only that tells a list from a compressed file."""
+        start = time.perf_counter()
+        count = self.stream.visit(lambda *_: None)
+        seconds = time.perf_counter() - start
+        seconds = seconds if seconds > _FREE_READING else 0.0
+        traits = replace(self.traits, n_rows=count, cell_seconds=0.0, pass_seconds=seconds)
+        return replace(self, traits=traits)
+
+    def _weighted(self, batch: Container, rows: slice) -> Container:
+        if (weights := self.weights) is None:
+            return batch
+        if weights.ndim and rows.stop > len(weights):
+            raise _weight_error(f"at least {rows.stop}")
+        return batch.weighted(weights[rows] if weights.ndim else weights)
+
+
+def _weight_error(rows: str) -> ValueError:
+    return ValueError(f"The batches have {rows} rows. Pass one sample_weight for each.")
+
+
+@contextmanager
+def _blaming(number: int, first_row: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        place = f"In batch {number}, which starts at row {first_row}: "
+        raise in_context(error, before=place) from None

@@ -1,0 +1,106 @@
+"""PyTorch, CuPy and JAX arrays. Results go back to the tensor's library and device."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from sphering.containers.base import Container
+from sphering.containers.checks import check_shape, check_type, is_tensor, swapped, type_name
+from sphering.containers.devices import device_of
+from sphering.core.layout import Layout
+from sphering.core.operations import Operation
+from sphering.core.precision import DOUBLE, SINGLE, SINGLE_TOLERANCE, Array, InputPrecision
+from sphering.sources.backend import Device
+from sphering.sources.checks import check_out
+from sphering.sources.dense.source import DenseSource
+from sphering.sources.device.cells import TensorCells
+from sphering.sources.device.source import DeviceSource
+from sphering.sources.protocol import ALL
+
+
+def open_data(data: Any, transposed: bool) -> Container:
+    """Open a tensor. Its passes run on its device, unless that is the host or lacks float64."""
+    device = device_of(data)
+    tensor = swapped(device.plain(data)) if transposed else device.plain(data)
+    layout = layout_of(tensor, device)
+    if device.is_host and layout.dtype.name == type_name(tensor.dtype):
+        rows = DenseSource.of_array(device.get(tensor))
+    else:
+        cells = TensorCells.of(tensor, device, layout, computes=device.computes)
+        rows = DeviceSource(cells) if device.computes else DenseSource(cells)
+    return TensorContainer(rows=rows, transposed=transposed, device=device)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TensorContainer(Container):
+    """A tensor on its `device`."""
+
+    rows: DenseSource
+    device: Device
+
+    def deliver(self, operation: Operation, out: Any) -> Any:
+        rows, device, operation = self.rows, self.device, self._deliverable(operation, out)
+        if isinstance(rows, DeviceSource) and rows.runs(operation):
+            return rows.apply(operation, out)
+        if out is None:
+            return device.adopt(rows.apply(operation))
+        if not is_tensor(out):
+            return rows.apply(operation, out)
+        if device.is_host:
+            out[:0, ...] = 0  # Autograd cannot see NumPy write, and must know that `out` changed.
+            rows.apply(operation, device.get(out))
+        else:
+            results = rows.apply(operation)
+            check_out(out, results.shape)
+            with device.exact():
+                out[...] = device.adopt(results.reshape(tuple(out.shape)))
+        return out
+
+    def _deliverable(self, operation: Operation, out: Any) -> Operation:
+        """Return `operation` with a result type that the device holds; refuse an unfit `out`."""
+        device = self.device
+        if is_tensor(out):
+            if device_of(out) is not device:
+                raise ValueError(f"out is in {device_of(out)}. Pass one in {device}, as X is.")
+            if not compat.is_writeable_array(out) or getattr(out, "requires_grad", False):
+                raise TypeError("out is immutable or requires a gradient. Leave it out.")
+        if out is not None or device.holds(operation.dtype):
+            return operation
+        if operation.dtype != DOUBLE:
+            raise ValueError(f"There is no {operation.dtype} in {device}. Ask for a 32-bit type.")
+        narrowed = copy.copy(operation)
+        narrowed.dtype = SINGLE
+        return narrowed
+
+
+def layout_of(tensor: Any, device: Device) -> Layout:
+    """Describe the samples. Floats that NumPy lacks are read as float32, at their own precision."""
+    shape, name = tuple(tensor.shape), type_name(tensor.dtype)
+    check_shape(shape)
+    if name.startswith(("bfloat", "float8")):
+        limits = device.xp.finfo(tensor.dtype)
+        eps = float(limits.eps)
+        tiny = eps * float(limits.smallest_normal)
+        return Layout(shape[1:], SINGLE, InputPrecision(eps, tiny, SINGLE_TOLERANCE))
+    if name not in np.sctypeDict:
+        raise ValueError(f"X has type {tensor.dtype}. Convert it to float32.")
+    check_type(dtype := np.dtype(name))
+    return Layout.of(shape[1:], dtype)
+
+
+def to_numpy(tensor: Any) -> Array:
+    """Return a small tensor of any shape and real type as an array."""
+    device = device_of(tensor)
+    column = device.xp.reshape(device.plain(tensor), (-1, 1))
+    cells = TensorCells.of(column, device, layout_of(column, device), computes=False)
+    return cells.read(ALL).reshape(tuple(tensor.shape))
+
+
+def with_zero_column(like: Any, sample_axis: int) -> Any:
+    """Return one zero for each sample of `like`, in its type and place."""
+    device = device_of(like)
+    zeros = device.xp.zeros((like.shape[sample_axis], 1), dtype=like.dtype, device=device.place)
+    return swapped(zeros) if sample_axis else zeros

@@ -1,0 +1,68 @@
+"""Whitening of singular data in mixed units, with a round trip that is exact in every column.
+
+A null axis may mix a large column with a small one, as a total does with its parts. Passed through
+at the large column's scale, it would bury the small column under the rounding of the scores. So the
+map whitens the standardised columns, passes their null space through, and then rotates the result
+to where the method puts it. On the fitted rows the scores are the same.
+"""
+
+import numpy as np
+
+from sphering.core.error_model import SINGLE_AMPLIFICATION, loads
+from sphering.core.linalg import householder
+from sphering.core.precision import Array
+from sphering.core.spectrum import Spectrum
+from sphering.core.whitening import Whitening, cholesky
+
+
+def is_needed(spectrum: Spectrum, whitening: Whitening) -> bool:
+    """Tell whether orthogonal null axes would magnify the scores' rounding in some column."""
+    if spectrum.null_factor is None or not (whitening.method.keeps_shape and whitening.is_exact):
+        return False
+    if len(spectrum.axes) < spectrum.stats.width:
+        return whitening.keeps_rest
+    null = slice(spectrum.rank, None)
+    by_column = loads(spectrum.axes[null].T, spectrum.effective_variances[null])
+    return bool((by_column > SINGLE_AMPLIFICATION**2 * spectrum.stats.variances).any())
+
+
+def dense(spectrum: Spectrum, whitening: Whitening) -> tuple[Array, Array, float]:
+    """Return W and its inverse for the standardised columns, and their amplification."""
+    std, axes, rotation = _correlation_spectrum(spectrum)
+    if whitening.method.formula is cholesky:
+        complete = np.vstack([axes, np.linalg.qr(axes.T, mode="complete")[0].T[len(axes) :]])
+        gains = 1 / np.pad(std, (0, len(complete) - len(std)), constant_values=1)
+        return *cholesky(complete, gains), gains.max()
+    return _zca(std, axes, rotation, spectrum.axes[: len(std)])
+
+
+def factored(spectrum: Spectrum) -> tuple[Array, Array, Array, float]:
+    """Return the basis of a subspace outside which ZCA is the identity, and `dense` within it."""
+    std, axes, rotation = _correlation_spectrum(spectrum)
+    targets = spectrum.axes[: len(std)]
+    basis = np.ascontiguousarray(np.linalg.qr(np.vstack([axes, targets]).T)[0].T)
+    return basis, *_zca(std, axes @ basis.T, rotation, targets @ basis.T)
+
+
+def _correlation_spectrum(spectrum: Spectrum) -> tuple[Array, Array, Array]:
+    """Return the correlation's real eigenpairs, as standard deviations and axes.
+
+    Also return the rotation that takes their whitened scores to those of the spectrum's own axes.
+    """
+    assert spectrum.null_factor is not None
+    rank = spectrum.rank
+    real = np.sqrt(spectrum.variances[:rank])[:, None] * spectrum.axes[:rank]
+    factor = np.vstack([real, spectrum.null_factor]) / spectrum.stats.std
+    left, std, axes = np.linalg.svd(factor, full_matrices=False)
+    outer, _, inner = np.linalg.svd(left[:rank, :rank])
+    return std[:rank], axes[:rank], outer @ inner
+
+
+def _zca(std: Array, axes: Array, rotation: Array, targets: Array) -> tuple[Array, Array, float]:
+    """Whiten along `axes` into the span of `targets`, and reflect the rest into the rest."""
+    reflector = householder(targets, axes)
+    null = np.eye(axes.shape[1]) - axes.T @ axes
+    null -= reflector.T @ (reflector @ null)
+    placed = targets.T @ rotation
+    amplification = float((1 / std).max(initial=1))
+    return (placed / std) @ axes + null, ((placed * std) @ axes + null).T, amplification

@@ -1,0 +1,84 @@
+"""What a map makes of the rounding of input that has a coarser type than the fitted data."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from sphering.core.layout import Layout
+from sphering.core.maps import Map
+from sphering.core.precision import INPUT_PRECISIONS, Array, InputPrecision
+from sphering.errors import DATA, Argument, InputError, Phrase
+from sphering.runtime import tuning
+
+# Input is refused if its rounding would move a score by more than this share of the largest score's
+# standard deviation.
+REFUSED_ERROR = 0.1
+
+# This many random rows of rounding error give its size in each score to about a tenth.
+_PROBES = 64
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RoundingGuard:
+    """A `map`, the precision that it was `fitted` for, and its largest score's deviation."""
+
+    map: Map
+    fitted: InputPrecision
+    score_std: float
+
+    def exceeds(self, given: InputPrecision, share: float) -> bool:
+        """Tell whether rounding to the `given` precision moves a score by over this `share`."""
+        if given is self.fitted or not (errors := self._errors(given)).any():
+            return False
+        bound = self.map.amplification * (errors / self.map.per_column(self.map.std)).max()
+        return bound > share and self._effect(errors) > share
+
+    def check(self, given: Layout) -> None:
+        """Refuse input whose rounding would pass for signal in the scores."""
+        exceeds = partial(self.exceeds, given.precision, REFUSED_ERROR)
+        eps, tiny, _ = given.precision
+        if not (exceeds() if np.ndim(eps) else self.map.cached((float(eps), float(tiny)), exceeds)):
+            return
+        errors = self._errors(given.precision)
+        column = self._worst_column(errors)
+        eps = np.broadcast_to(eps, len(errors))[column]
+        name = next((name for name, (each, _) in INPUT_PRECISIONS.items() if each >= eps), None)
+        raise InputError(
+            Phrase(
+                "{} has a coarser type than the fitted data, and its rounding, most of all in {}, "
+                "would move the scores by {} of their standard deviation",
+                DATA,
+                given.label(column),
+                f"{self._effect(errors):.2g}",
+            ),
+            Phrase("pass {} in the type that was fitted, without rounding it first", DATA),
+            *([Phrase("fit with {}", Argument("input_precision", name))] if name else []),
+        )
+
+    def _errors(self, given: InputPrecision) -> Array:
+        """Return the standard deviation of the rounding in each column where it is coarser."""
+        is_coarser = np.greater(given.eps, self.fitted.eps) | np.greater(
+            given.tiny, self.fitted.tiny
+        )
+        if not is_coarser.any():
+            return np.zeros(1)
+        rms = self.map.per_column(np.hypot(self.map.mean, self.map.std))
+        return given.ulp(rms) / 12**0.5 * is_coarser
+
+    def _effect(self, errors: Array) -> float:
+        """Return the deviation that these errors give the worst score, over `score_std`."""
+        count = max(4, min(_PROBES, tuning.current.slab_bytes // len(errors)))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, len(errors)))
+        scores = self.map.forward(signs * errors) / self.score_std
+        return float((scores * scores).mean(axis=0).max(initial=0)) ** 0.5
+
+    def _worst_column(self, errors: Array) -> int:
+        """Find the column whose rounding matters most, by halving."""
+        columns = np.flatnonzero(errors)
+        while len(columns) > 1:
+            columns = max(
+                np.array_split(columns, 2),
+                key=lambda half: self._effect(errors * np.isin(np.arange(len(errors)), half)),
+            )
+        return int(columns[0])

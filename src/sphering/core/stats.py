@@ -1,0 +1,200 @@
+"""Each column's mean, standard deviation and rounding noise, as a fit sees them."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from sphering.core import error_model
+from sphering.core.error_model import LARGEST_STD, NEGLIGIBLE, SMALLEST_STD, NoiseBounds
+from sphering.core.layout import Layout
+from sphering.core.moments import Moments
+from sphering.core.precision import ROUNDOFF, Array
+from sphering.errors import DATA, Argument, InputError, Phrase, TooFewRowsError
+from sphering.runtime.caching import cached_property
+
+# Shares that should sum to 1 can exceed it by this much, if they were float32.
+_SUM_ROUNDING = 1e-6
+
+# Summing the moments of a constant column can leave it this share of its size as a deviation.
+_SUMMATION_NOISE = ROUNDOFF / 512
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ColumnStats:
+    """A fit analyses y = (x − mean − remainder) / scale. Arrays have shape (d,), or (g, b).
+
+    Attributes
+    ----------
+    weight, rows, divisor
+        The sum of the weights, the number of rows that carry any, and weight − ddof.
+    sample_size : float
+        The n of a statistical test.
+    mean, remainder : ndarray
+        The mean in float64 and what that rounds away; zeros unless `centred`.
+    std : ndarray
+        Each column's standard deviation about `mean`. A constant column has the largest column's,
+        or 1 if all are constant.
+    nonconstant : ndarray of bool
+    noise : ndarray
+        Each column's `rounding_noise`, in units of y.
+    standardised : bool
+        Whether `scale` is `std`, not 1.
+    """
+
+    weight: float
+    rows: int
+    divisor: float
+    sample_size: float
+    mean: Array
+    remainder: Array
+    std: Array
+    nonconstant: Array
+    noise: Array
+    centred: bool
+    standardised: bool
+    layout: Layout
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.std.shape[-1]
+
+    @property
+    def tolerance(self) -> float:
+        """The relative error that each kept variance must stay within."""
+        return self.layout.precision.tolerance
+
+    @property
+    def scale(self) -> Array:
+        """What each column is divided by."""
+        return self.std if self.standardised else np.ones(self.std.shape)
+
+    @property
+    def variances(self) -> Array:
+        """D: the variance of each column of y, or what stands in for it in a constant one."""
+        return np.ones(self.std.shape) if self.standardised else self.std * self.std
+
+    @property
+    def total(self) -> float:
+        """The total variance of y."""
+        # A long dot product would wake BLAS's threads, which then spin through the next pass.
+        return float((self.variances * self.nonconstant).sum())
+
+    @cached_property
+    def unit_ratio(self) -> float:
+        """The largest standard deviation in y over the smallest."""
+        return 1.0 if self.standardised else float(self.std.max() / self.std.min())
+
+    @cached_property
+    def noise_bounds(self) -> NoiseBounds:
+        """The noise floor grows with the correlation's largest eigenvalue, from 1 to d."""
+        noise, residue = self.noise * self.noise, error_model.RESIDUE**2 * self.variances
+        lower, upper = np.maximum(noise, residue), np.maximum(noise, self.width * residue)
+        lower = lower.min(axis=-1, keepdims=True, where=self.nonconstant, initial=np.inf)
+        return NoiseBounds(lower, upper * self.nonconstant)
+
+    def take(self, columns: Any) -> Self:
+        """Return the statistics of some columns, chosen by any NumPy index."""
+        names = ("mean", "remainder", "std", "nonconstant", "noise")
+        return replace(self, **{name: getattr(self, name)[columns] for name in names})
+
+    def varying(self) -> Self:
+        """Return the statistics of the columns that are not constant."""
+        return self if self.nonconstant.all() else self.take(self.nonconstant)
+
+    def of_correlation(self) -> Self:
+        """Return the statistics that the same columns have when they are standardised."""
+        return replace(self, noise=self.noise * self.scale / self.std, standardised=True)
+
+
+def measure(
+    moments: Moments,
+    *,
+    center: bool,
+    ddof: float,
+    standardise: bool,
+    input_precision: str | None = None,
+    block_widths: Array | None = None,
+) -> ColumnStats:
+    """Work out the statistics from the columns' moments.
+
+    If columns are analysed in separate blocks, `block_widths` has the width of each one's block.
+    """
+    layout, divisor = moments.layout, divisor_of(moments.count, moments.rows, ddof)
+    if input_precision is not None:
+        layout = layout._replace(precision=layout.precision.as_stated(input_precision))
+    mean = moments.shift + moments.offset
+    std = np.sqrt(moments.squares / divisor)
+    rms = np.hypot(mean, std)
+    if center:
+        remainder = (moments.shift - mean) + moments.offset
+    else:
+        std = np.hypot(mean * np.sqrt(moments.count / divisor), std)
+        mean = remainder = np.zeros(len(mean))
+    stored = error_model.storage_noise(layout.precision, rms)
+    nonconstant, smallest, largest = std > stored, std.min(), std.max()
+    in_range = max(SMALLEST_STD, NEGLIGIBLE * largest) < smallest <= largest < LARGEST_STD
+    if not (in_range and nonconstant.all()):
+        nonconstant = _nonconstant(layout, std, rms, standardise)
+        std = np.where(nonconstant, std, std.max(where=nonconstant, initial=0) or 1.0)
+    aspect = (len(mean) if block_widths is None else block_widths) / moments.rows
+    noise = error_model.rounding_noise(layout.precision, stored, std, aspect)
+    return ColumnStats(
+        weight=moments.count,
+        rows=moments.rows,
+        divisor=divisor,
+        sample_size=moments.sample_size,
+        mean=mean,
+        remainder=remainder,
+        std=std,
+        nonconstant=nonconstant,
+        noise=noise / std if standardise else noise,
+        centred=center,
+        standardised=standardise,
+        layout=layout,
+    )
+
+
+def divisor_of(count: float, rows: int, ddof: float) -> float:
+    """Return count − ddof, or refuse too few rows."""
+    if count > ddof * (1 + _SUM_ROUNDING):
+        return count - ddof
+    if not rows:
+        raise TooFewRowsError("Every row's weight is zero", "give some rows a positive weight")
+    if count == rows:
+        raise TooFewRowsError(
+            Phrase("{} has {}, too few for a variance", DATA, f"{rows} sample{'s' * (rows > 1)}"),
+            "pass more rows",
+            Phrase("{}", Argument("ddof", 0)),
+            Phrase("{} if the samples are in columns", Argument("sample_axis", 1)),
+        )
+    raise TooFewRowsError(
+        f"sample_weight sums to {count:g}, which is not over ddof={ddof}",
+        Phrase("if the weights are shares and do not count rows, pass {}", Argument("ddof", 0)),
+    )
+
+
+def _nonconstant(layout: Layout, std: Array, rms: Array, standardise: bool) -> Array:
+    """Decide which columns vary, and refuse one whose variance float64 cannot hold."""
+    _refuse(layout, ~(std < LARGEST_STD), f"over {LARGEST_STD:g}: too large", "divide")
+    under_ulp = std < layout.precision.ulp(rms)
+    # A column that takes just two neighbouring values may yet hold much of the variance.
+    allowance = (error_model.NULL_SHARE / max(1, int(np.count_nonzero(std[under_ulp])))) ** 0.5
+    nonconstant = ~(under_ulp & (std <= np.maximum(allowance * std.max(), _SUMMATION_NOISE * rms)))
+    if not standardise and nonconstant.any():
+        nonconstant &= std >= NEGLIGIBLE * np.quantile(std[nonconstant], 0.5, method="lower")
+    # A variance that underflowed is zero, so only the size of the values gives it away.
+    underflowed = (standardise or not nonconstant.any()) & (rms > 0) & (rms < SMALLEST_STD)
+    too_small = np.where(nonconstant, std < SMALLEST_STD, underflowed)
+    _refuse(layout, too_small, f"under {SMALLEST_STD:g}: too small", "multiply")
+    return nonconstant
+
+
+def _refuse(layout: Layout, columns: Array, size: str, remedy: str) -> None:
+    if columns.any():
+        column = layout.label(int(columns.argmax()))
+        raise InputError(
+            f"The standard deviation of {column} is {size} for float64 to hold its variance",
+            Phrase("{} {} by a power of ten first", remedy, DATA),
+        )

@@ -1,0 +1,331 @@
+"""A model as a header of plain values and named arrays: the state that files and pickles hold.
+
+The manual gives the format. Its keys are fixed, whatever the code calls the same things.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sphering.core.imputer import Imputer
+from sphering.core.layout import Layout
+from sphering.core.local_maps import BlockMap
+from sphering.core.maps import STORED_NAMES, DenseMap, LowRankMap, Map, SubspaceMap
+from sphering.core.moments import BlockMoments, Moments
+from sphering.core.partition import Partition
+from sphering.core.precision import ROUNDOFF, Array, InputPrecision
+from sphering.core.spectrum import Spectrum
+from sphering.core.stats import ColumnStats
+from sphering.core.tail import Tail
+from sphering.core.window import Window
+from sphering.model import Model, Plan, Settings
+from sphering.model.running import MomentAccumulator, RunningFit
+
+FORMAT = "sphering"
+VERSION = 2
+
+Header: TypeAlias = dict[str, Any]
+Arrays: TypeAlias = dict[str, Array]
+
+# Returns the finite float64 array of this name and shape, or raises.
+Read: TypeAlias = Callable[[str, tuple[int, ...]], Array]
+
+# The shape of each array: d features, k components, m outputs, r axes to impute by, and the s
+# dimensions of a subspace.
+_COLUMNS = {"mean": "d", "remainder": "d", "std": "d"}
+_STATS = _COLUMNS | {"nonconstant": "d", "noise": "d"}
+_SPECTRUM = {"variances": "k", "axes": "kd", "effective_variances": "k"}
+_IMPUTER = {"mean": "d", "scale": "d", "factors": "rd"}
+_MAPS: dict[str, tuple[type[Map], dict[str, str]]] = {
+    "dense": (DenseMap, {"whitening": "md", "coloring": "dm"}),
+    "low_rank": (LowRankMap, {"scale": "d", "gains": "k"}),
+    "subspace": (SubspaceMap, {"scale": "d", "basis": "sd", "whitening": "ss", "coloring": "ss"}),
+}
+_KEYS = STORED_NAMES | {"nonconstant": "live", "effective_variances": "stand_ins"}
+
+
+def encode(fitted: Model | RunningFit, *, keep_moments: bool = False) -> tuple[Header, Arrays]:
+    """Return the state of a model, or of a running fit, which is only its moments.
+
+    Moments can be far larger than the rest, so a model's are kept only if they are all that it saw,
+    or with `keep_moments`.
+    """
+    settings, layout, window = fitted.settings, fitted.layout, fitted.settings.window
+    header: Header = {"format": FORMAT, "version": VERSION, "settings": _plain_settings(settings)}
+    arrays: Arrays = {}
+    if isinstance(fitted, RunningFit):
+        moments: Moments | None = fitted.accumulator.moments()
+        header["batches"] = fitted.batches
+    else:
+        moments = fitted.moments if keep_moments or fitted.from_moments else None
+        header |= {"plan": fitted.plan._asdict(), "from_moments": fitted.from_moments}
+        header |= {"count": None, "rows": None, "roundoff": None}
+        if isinstance(fitted.base_map, BlockMap):
+            header["amplification"] = fitted.base_map.amplification
+            arrays |= _keyed(fitted.base_map.arrays()) | {"variances": fitted.variances}
+        else:
+            _encode_spectrum(fitted, moments is not None, header, arrays)
+            layout = fitted.spectrum.stats.layout if window else layout
+    if moments is not None:
+        header |= {
+            name: getattr(moments, name) for name in ("count", "rows", "effective_rows", "roundoff")
+        }
+        arrays |= {
+            f"moments_{name}": getattr(moments, name) for name in ("shift", "offset", "scatter")
+        }
+        arrays |= {
+            f"moments_blocks{r}": each for r, each in enumerate(getattr(moments, "blocks", ()))
+        }
+        layout = moments.layout if isinstance(fitted, RunningFit) else layout
+    if window is not None:
+        header["window"] = window._asdict()
+        if window.shared:
+            header["samples"] = {"shape": fitted.layout.shape, "names": fitted.layout.names}
+    header |= {"sample_shape": layout.shape, "feature_names": layout.names}
+    header |= {"dtype": layout.dtype.name, "tolerance": layout.precision.tolerance}
+    arrays["grain"] = np.array(
+        [np.broadcast_to(each, layout.width) for each in layout.precision[:2]]
+    )
+    return header, arrays
+
+
+def decode(header: Header, read: Read) -> Model | RunningFit:
+    """Return what a state of this version or an earlier one describes. Check all that it claims."""
+    header = _from_version_1(header) if header["version"] == 1 else header
+    window = Window(**header["window"]).checked() if "window" in header else None
+    settings = Settings(**header["settings"], window=window)
+    settings.check()
+    rows = samples = _layout(header, read)
+    if window and window.shared:
+        samples = _samples(header["samples"], window, rows)
+    partition = settings.partition(samples)
+    moments = None if header["roundoff"] is None else _moments(header, read, rows, partition)
+    if "batches" in header:
+        accumulator, batches = MomentAccumulator(partition, moments), _whole(header["batches"])
+        return RunningFit(
+            settings=settings, layout=samples, accumulator=accumulator, batches=batches
+        )
+    plan = header["plan"]
+    common: dict[str, Any] = {
+        "settings": settings,
+        "layout": samples,
+        "plan": Plan(
+            str(plan["solver"]), str(plan["reason"]), _whole(plan["passes"]), _whole(plan["memory"])
+        ),
+        "moments": moments,
+        "from_moments": bool(header["from_moments"]),
+    }
+    if partition is None:
+        return Model(**common, **_decode_spectrum(header, read, settings, rows))
+    stacks: Any = {name: _stacks(read, name, partition) for name in ("whitening", "coloring")}
+    columns = _read_all(read, _COLUMNS, {"d": rows.width})
+    map = BlockMap(
+        **columns, **stacks, amplification=_size(header["amplification"]), partition=partition
+    )
+    return Model(**common, found=read("variances", (rows.width,)), stored_map=map)
+
+
+def _from_version_1(header: Header) -> Header:
+    """Give the fields that version 2 added the values that make the model act as it did."""
+    header = {"total": None, "tail": None, "null_factor_rows": None} | header
+    if "map" in header:
+        is_dense = header["map"]["kind"] == "dense"
+        header["map"] = header["map"] | {"refinable": is_dense and header["map"]["keeps_shape"]}
+    else:
+        header["roundoff"] = None if header["count"] is None else ROUNDOFF
+    header["effective_rows"] = header["rows"]
+    return header | {"from_moments": header["roundoff"] is not None}
+
+
+def _encode_spectrum(model: Model, has_moments: bool, header: Header, arrays: Arrays) -> None:
+    spectrum, stats, map, imputer = (
+        model.spectrum,
+        model.spectrum.stats,
+        model.base_map,
+        model.imputer,
+    )
+    arrays |= _keyed({name: getattr(stats, name) for name in _STATS})
+    arrays |= _keyed({name: getattr(spectrum, name) for name in _SPECTRUM})
+    arrays |= {f"map_{name}": getattr(map, name) for name in _MAPS[map.kind][1]}
+    # Stored moments can give the dropped variances later.
+    if (every := spectrum.all_variances if has_moments else model.all_variances) is not None:
+        arrays["dropped"] = every[len(spectrum.variances) :]
+    if spectrum.null_factor is not None:
+        arrays["null_factor"] = spectrum.null_factor
+    if imputer is not None:
+        arrays |= _keyed(imputer._asdict(), "imputer_")
+    if model.kernel is not None:
+        arrays["kernel"] = model.kernel
+    scalars = {
+        each.name: getattr(map, each.name) for each in fields(map) if each.name not in map.arrays()
+    }
+    header |= {
+        "count": stats.weight,
+        "rows": stats.rows,
+        "effective_rows": stats.sample_size,
+        "divisor": stats.divisor,
+        "components": len(spectrum.variances),
+        "total": spectrum.total,
+        "residual": spectrum.residual,
+        "tail": spectrum.tail and list(spectrum.tail),
+        "has_dropped": "dropped" in arrays,
+        "null_factor_rows": None if spectrum.null_factor is None else len(spectrum.null_factor),
+        "imputer_rank": None if imputer is None else len(imputer.factors),
+        "shrinkage": model.shrinkage,
+        "map": {"kind": map.kind, **scalars},
+    }
+    if isinstance(map, SubspaceMap):
+        header["subspace_rank"] = len(map.basis)
+
+
+def _decode_spectrum(
+    header: Header, read: Read, settings: Settings, layout: Layout
+) -> dict[str, Any]:
+    """Return the fields of a model that has one spectrum."""
+    method, width, count = settings.whitening.method, layout.width, _whole(header["components"])
+    if count > width or (settings.window and count < width):
+        raise ValueError("its components do not match its columns")
+    sizes = {"d": width, "k": count, "m": width if method.keeps_shape else count}
+    sizes |= {"r": _whole(header["imputer_rank"] or 0), "s": _whole(header.get("subspace_rank", 0))}
+    columns, found = _read_all(read, _STATS, sizes), _read_all(read, _SPECTRUM, sizes)
+    stats = ColumnStats(
+        **columns | {"nonconstant": columns["nonconstant"].astype(bool)},
+        weight=_size(header["count"]),
+        rows=_whole(header["rows"]),
+        divisor=_size(header["divisor"]),
+        sample_size=max(_size(header["count"]), _size(header["effective_rows"])),
+        centred=bool(settings.center),
+        standardised=method.standardises,
+        layout=layout,
+    )
+    residual, total, null_rows = (
+        _size(header["residual"]),
+        header["total"],
+        header["null_factor_rows"],
+    )
+    spectrum = Spectrum(
+        **found,
+        stats=stats,
+        total=float(found["variances"].sum()) + residual if total is None else _size(total),
+        residual=residual,
+        dropped=read("dropped", (width - count,)) if header["has_dropped"] else None,
+        tail=header["tail"] and Tail(*(_size(each) for each in header["tail"])),
+        null_factor=None if null_rows is None else read("null_factor", (_whole(null_rows), width)),
+    )
+    kind, shapes = _MAPS[header["map"]["kind"]]
+    parts: dict[str, Any] = {
+        name: _size(value) for name, value in header["map"].items() if name != "kind"
+    }
+    parts |= _read_all(read, shapes, sizes, "map_") | (
+        {"axes": spectrum.axes} if kind is LowRankMap else {}
+    )
+    parts |= {"keeps_shape": method.keeps_shape, "refinable": bool(parts["refinable"])}
+    imputer = None
+    if settings.missing == "impute":
+        imputer = Imputer(**_read_all(read, _IMPUTER, sizes, "imputer_"))
+    divisors = [
+        stats.std,
+        spectrum.effective_variances,
+        parts.get("gains"),
+        imputer and imputer.scale,
+    ]
+    if (
+        any((each <= 0).any() for each in divisors if each is not None)
+        or (spectrum.variances < 0).any()
+    ):
+        raise ValueError("it has a standard deviation or a gain that is not positive")
+    is_kernel = settings.window and settings.window.is_kernel
+    return {
+        "found": spectrum,
+        "shrinkage": _size(header["shrinkage"]),
+        "imputer": imputer,
+        "stored_map": kind.of(stats, **parts),
+        "kernel": read("kernel", (layout.shape[0], *layout.shape)) if is_kernel else None,
+    }
+
+
+def _plain_settings(settings: Settings) -> Header:
+    plain = {
+        each.name: getattr(settings, each.name)
+        for each in fields(settings)
+        if each.name != "window"
+    }
+    if not isinstance(plain["random_state"], int | np.integer):
+        plain["random_state"] = None
+    return plain
+
+
+def _layout(header: Header, read: Read) -> Layout:
+    shape = tuple(_whole(length) for length in header["sample_shape"])
+    width, dtype = math.prod(shape), np.dtype(np.sctypeDict[header["dtype"]])
+    if not (shape and width and dtype.kind in "biuf"):
+        raise ValueError("its header describes no data")
+    eps, tiny = (
+        float(each[0]) if (each == each[0]).all() else each for each in read("grain", (2, width))
+    )
+    precision = InputPrecision(eps, tiny, _size(header["tolerance"]))
+    return Layout(shape, dtype, precision, _names(header["feature_names"], width))
+
+
+def _samples(stored: Header, window: Window, rows: Layout) -> Layout:
+    """Return the layout of the samples whose tiles or patches are these `rows`."""
+    shape = tuple(_whole(length) for length in stored["shape"])
+    samples = rows._replace(shape=shape, names=_names(stored["names"], math.prod(shape)))
+    window.check_fits(samples)
+    if window.has_groups:
+        window.groups(samples)
+    is_uniform = not (np.ndim(rows.precision.eps) or np.ndim(rows.precision.tiny))
+    if not (samples.width and is_uniform and window.layout(samples).shape == rows.shape):
+        raise ValueError("its window does not match its arrays")
+    return samples
+
+
+def _moments(header: Header, read: Read, layout: Layout, partition: Partition | None) -> Moments:
+    shapes = {"shift": "d", "offset": "d", "scatter": "d" if partition else "dd"}
+    values: dict[str, Any] = _read_all(read, shapes, {"d": layout.width}, "moments_")
+    values |= {name: _size(header[name]) for name in ("count", "effective_rows", "roundoff")}
+    values |= {"rows": _whole(header["rows"]), "layout": layout}
+    if partition is None:
+        return Moments(**values)
+    return BlockMoments(
+        **values, partition=partition, blocks=_stacks(read, "moments_blocks", partition)
+    )
+
+
+def _stacks(read: Read, name: str, partition: Partition) -> tuple[Array, ...]:
+    shapes = ((each.blocks, each.width, each.width) for each in partition.regions)
+    return tuple(read(f"{name}{r}", shape) for r, shape in enumerate(shapes))
+
+
+def _keyed(arrays: Arrays, prefix: str = "") -> Arrays:
+    return {prefix + _KEYS.get(name, name): array for name, array in arrays.items()}
+
+
+def _read_all(read: Read, shapes: dict[str, str], sizes: dict[str, int], prefix: str = "") -> Any:
+    return {
+        name: read(prefix + _KEYS.get(name, name), tuple(sizes[letter] for letter in letters))
+        for name, letters in shapes.items()
+    }
+
+
+def _names(names: Any, width: int) -> tuple[str, ...] | None:
+    if names is not None and not (len(names) == width and {*map(type, names)} == {str}):
+        raise ValueError("its names do not match its columns")
+    return None if names is None else tuple(names)
+
+
+def _size(value: Any) -> float:
+    """Check a header's number that cannot be negative."""
+    if not 0 <= value < math.inf:
+        raise ValueError(f"its header has the size {value}")
+    return float(value)
+
+
+def _whole(value: Any) -> int:
+    """Check a header's count."""
+    if type(value) is not int or value < 0:
+        raise ValueError(f"its header has the count {value!r}")
+    return value

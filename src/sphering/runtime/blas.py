@@ -1,0 +1,136 @@
+"""Hold every BLAS library to one thread, and give each its limit back.
+
+Most libraries have one limit for the whole process, so its holders are counted: the first sets it
+and the last restores it. Some have a limit for each thread, which each thread sets for itself.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+# Seconds until the first new attempt to restore a limit, and the most between attempts.
+_FIRST_RETRY, _LAST_RETRY = 0.001, 1.0
+
+
+class _ProcessLimit:
+    """The hold on the libraries that have one limit for all threads.
+
+    Attributes
+    ----------
+    saved : dict
+        For each library's path, the library and the limit that it is still owed.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.saved: dict[str, tuple[Any, int]] = {}
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            with self.lock:
+                self.holders += 1
+                if self.holders == 1:
+                    self.lower()
+            yield
+        finally:
+            with self.lock:
+                self.holders -= 1
+            self.restore()
+
+    def lower(self) -> None:
+        for library in _libraries(per_thread=False):
+            if (limit := library.num_threads) > 1 and _set_limit(library, 1):
+                self.saved.setdefault(library.filepath, (library, limit))
+
+    def restore(self, wait: float = _FIRST_RETRY) -> None:
+        """Give back the limits if nothing holds them, now or as soon as that can be done.
+
+        A thread that entered `threadpool_limits` during a hold has taken 1 for the limit to go back
+        to. The true one can be restored only after that thread has left.
+        """
+        with self.lock:
+            if self.holders:
+                return
+            for path, (library, limit) in list(self.saved.items()):
+                if library.num_threads == 1 and _set_limit(library, limit):
+                    del self.saved[path]
+            if not self.saved:
+                return
+        retry = threading.Timer(wait, self.restore, [min(1.05 * wait, _LAST_RETRY)])
+        retry.daemon = True
+        retry.start()
+
+    def after_fork(self) -> None:
+        """Let go in a child process, which has none of the threads that held on."""
+        self.lock, self.holders = threading.Lock(), 0
+        self.restore()
+
+
+_process_limit = _ProcessLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process_limit.after_fork)
+
+process_limit_held = _process_limit.held
+
+
+@contextmanager
+def thread_limit_held() -> Iterator[None]:
+    """Hold this thread's own limits to one."""
+    limits = [(library, library.num_threads) for library in _libraries(per_thread=True)]
+    try:
+        for library, _ in limits:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, limit in limits:
+            library.set_num_threads(limit)
+
+
+def limit() -> int:
+    """Return how many threads BLAS may use now."""
+    if _process_limit.saved and not _process_limit.holders:
+        _process_limit.restore(_LAST_RETRY)
+    return max(1, min((each.num_threads for each in _all_libraries()), default=1))
+
+
+@cache
+def scipy_linalg() -> ModuleType:
+    """Return `scipy.linalg`, with the BLAS that it brings under any hold, however late it loads."""
+    import scipy.linalg
+
+    with _process_limit.lock:
+        _all_libraries.cache_clear()
+        _libraries.cache_clear()
+        if _process_limit.holders:
+            _process_limit.lower()
+    return scipy.linalg
+
+
+def _set_limit(library: Any, threads: int) -> bool:
+    """Tell whether the limit was set: threadpoolctl lets one thread at a time control OpenBLAS."""
+    library.set_num_threads(threads)
+    if library.internal_api == "openblas":
+        library.clear_controlling_thread()  # The last holder may be another thread.
+    return bool(library.num_threads == threads)
+
+
+@cache
+def _all_libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@cache
+def _libraries(*, per_thread: bool) -> list[Any]:
+    def is_per_thread(library: Any) -> bool:
+        name = library.internal_api
+        return name == "mkl" or (name == "openblas" and library.threading_layer == "openmp")
+
+    return [library for library in _all_libraries() if is_per_thread(library) == per_thread]

@@ -1,0 +1,87 @@
+"""Refuse a job that cannot fit in memory, before it starts."""
+
+from pathlib import Path
+
+from sphering.errors import Argument, NotEnoughMemoryError, Phrase
+
+# Asking the system takes 0.1 ms, longer than a small fit. Python itself needs about this much.
+_ALWAYS_FITS = 64 * 2**20
+
+# The limit, the use and the reclaimable part of that use, under control groups 2 and 1.
+_CONTROL_GROUPS = (
+    ("", "memory.max", "memory.current", "inactive_file"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def free_memory() -> int:
+    """Return the bytes that this process can still take, within any container's limit."""
+    import psutil
+
+    room = [psutil.virtual_memory().available, *container_room(Path("/"))]
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        limit = process.rlimit(psutil.RLIMIT_AS)[0]
+        if limit != psutil.RLIM_INFINITY:
+            room.append(limit - process.memory_info().vms)
+    return max(0, min(room))
+
+
+def container_room(root: Path) -> list[int]:
+    """Return the bytes left under each Linux control group that limits this process."""
+    membership = root / "proc/self/cgroup"
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    groups = dict(line.split(":", 2)[1:] for line in lines)
+    room = []
+    for controller, limit_name, use_name, cache_name in _CONTROL_GROUPS:
+        group = Path(groups.get(controller, "/").lstrip("/"))
+        for level in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controller / level
+            limit = (folder / limit_name).read_text() if (folder / limit_name).exists() else ""
+            if limit.strip().isdigit():
+                stat = folder / "memory.stat"
+                words = stat.read_text().split() if stat.exists() else []
+                cached = int(words[words.index(cache_name) + 1]) if cache_name in words else 0
+                room.append(int(limit) - int((folder / use_name).read_text()) + cached)
+    return room
+
+
+def fits(size: float) -> bool:
+    """Tell whether `size` more bytes fit in memory."""
+    return size <= _ALWAYS_FITS or size <= free_memory()
+
+
+def require(size: float, job: str, *remedies: Phrase | str) -> None:
+    """Raise a MemoryError that names the `job` and its `remedies`, unless `size` fits."""
+    if not fits(size):
+        needs = f"{job} needs {in_words(size)} of memory, and {in_words(free_memory())} is free"
+        raise NotEnoughMemoryError(needs, *remedies)
+
+
+def require_moments(width: int) -> None:
+    """Refuse moments whose d × d matrices do not fit."""
+    require(
+        4 * 8 * width**2,
+        f"Summing the moments of {width:,} columns",
+        Phrase("set {} in a fit of data that can be read again", Argument("n_components")),
+    )
+
+
+def require_refinement(matrices: int, size: int) -> None:
+    """Refuse a refinement that takes this many more square `matrices`: no plan could foresee it."""
+    require(
+        8 * matrices * size**2,
+        f"The data is singular or ill-conditioned, and refining its {size:,} × {size:,} matrix",
+        Phrase(
+            "pass a small {} with {}", Argument("n_components"), Argument("svd_solver", "arpack")
+        ),
+        "use fewer columns",
+    )
+
+
+def in_words(size: float) -> str:
+    """Write a number of bytes as people read it."""
+    for unit, power in (("TB", 12), ("GB", 9), ("MB", 6)):
+        if size >= 10**power:
+            return f"{size / 10**power:,.1f} {unit}"
+    return f"{size / 1000:.1f} kB"

@@ -1,0 +1,122 @@
+"""Block sizes and costs. They change how long a job takes, and its results only by rounding.
+
+Code reads `tuning.current` at each use, so a test can replace it as one object.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """Measured on two cores with `python -m benchmarks`. Of the costs, only ratios matter."""
+
+    # ---- Blocks of dense rows
+    # A block stays in the shared cache. Smaller ones would fit a core's own, but every NumPy call
+    # hands the GIL to another thread, and at 0.5 MB that cost a third more time.
+    block_bytes: int = 2**22
+    # This many cells stay in a core's own cache.
+    cache_cells: int = 2**16
+    # Data with no more cells than this is one block, and threads would cost more than they save.
+    small_cells: int = 2**16
+    # How much to fetch at a time where reading makes a copy.
+    slab_bytes: int = 2**23
+    # The least that is worth a call to a storage library, and the most that one thread holds.
+    stored_bytes: int = 2**24
+    max_stored_bytes: int = 2**28
+    # Fetching a slab of a frame costs as much for each column as copying this many rows does.
+    frame_fetch_rows: int = 2048
+    # A frame's columns are viewed one by one if it has so many. With fewer, trying one copies too
+    # much of it; with more, trying all takes too long.
+    viewed_widths: range = range(8, 1025)
+    # Merging two sets of moments costs as much as multiplying some 300 rows, so smaller batches
+    # are joined first.
+    buffer_rows: int = 1024
+    buffer_bytes: int = 2**25
+
+    # ---- Python's threads or BLAS's
+    # A pass over this many rows and cells takes a few milliseconds, and a thread a tenth of one.
+    brief_rows: int = 2**14
+    brief_cells: int = 2**20
+    # Past this width each thread's own d × d sums take too much memory, and BLAS scales well alone.
+    own_sums_width: int = 1536
+    # With this many outputs, products are nine tenths of a transform, so BLAS's threads do nearly
+    # as well as Python's. Up to this many multiplications, that loses less than their spinning.
+    deep_map_width: int = 256
+    spinning_work: int = 2**36
+    # A decomposition of such a size wakes BLAS's threads, and gains under a fifth from them.
+    unthreaded_sizes: range = range(26, 401)
+
+    # ---- BLAS and LAPACK
+    # Up to this many multiplications, OpenBLAS reads a product's operands in place where it has
+    # AVX-512. Copying them takes as long as a product with 16 vectors does.
+    small_product: int = 900_000
+    # Narrower products than this run below BLAS's full speed.
+    panel_width: int = 128
+    # From this size SciPy's routines for triangles, and for up to this share of a spectrum, save
+    # enough over NumPy's general ones to pay for importing SciPy.
+    scipy_size: int = 256
+    partial_share: float = 0.1
+    # SciPy brings its own BLAS, whose threads contend with NumPy's for a tenth of a second after
+    # either was used. Under this size, that is more than they save.
+    threaded_scipy_size: int = 1200
+    # Past this many cells, scaled copies of the axes take more memory than they save time.
+    dense_map_cells: int = 2**21
+    # From this many multiplications, a few components of wide data are located in float32.
+    float32_gram_work: int = 2**33
+    # Under this many multiplications no solver is quicker than the covariance.
+    trivial_work: int = 2**21
+
+    # ---- Sparse matrices
+    # Entries in a block. A matrix with no more is free to be converted whole.
+    block_entries: int = 2**20
+    # Fewer entries are not worth a thread.
+    thread_entries: int = 2**17
+    # Loading Numba takes half a second, which a fit of fewer entries would not win back.
+    compiled_entries: int = 2**21
+    # Rows of CSC or COO take a scan of all the entries, so they are fetched in this many slabs.
+    sparse_scans: int = 16
+    # A fuller matrix than this is transformed more quickly by BLAS.
+    dense_transform_density: float = 0.25
+    # Past this many cells, sparse rows are never made dense to measure a residual.
+    max_densified_cells: int = 2**28
+
+    # ---- GPUs
+    # A GPU takes some 200 µs to copy this much, which hides the time to start its kernels.
+    device_block_bytes: int = 2**28
+    # Below this size LAPACK on the host takes under 3 ms, and a GPU has too little work to gain.
+    device_matrix_size: int = 200
+
+    # ---- Seconds, for the planner
+    flop: float = 9e-12  # One float64 operation in a large product; float32 takes half as long.
+    thin_flop: float = 1.3e-11  # The same in a product with a block of vectors.
+    cell: float = 4e-10  # Reading and centring one float64.
+    step: float = 3e-4  # The fixed cost of a Lanczos step, or of the Gram solver's passes.
+    # A symmetric eigendecomposition: times the cube of the size for all or for a few vectors, and
+    # times its square for what does not run at the speed of a product.
+    eigh: tuple[float, float, float] = (6e-11, 1.8e-11, 3.5e-8)
+    # Fetching one cell beyond what an array costs: by converting it, from a Dask chunk, from a
+    # stream of batches, and with imputation. Then one lightly compressed byte of a cached file.
+    converted_cell: float = 1e-9
+    lazy_cell: float = 2e-9
+    streamed_cell: float = 5e-9
+    imputed_cell: float = 2e-8
+    stored_byte: float = 6e-10
+    # A sparse entry in a product with two vectors or with a block; in its column's sums; in the
+    # scan for a slab of CSC or COO. Then a sparse row, a pair of entries in the moments, and a cell
+    # of a product of sparse matrices. Compiled kernels divide a block's and a pair's cost.
+    sparse_entry: tuple[float, float] = (1e-9, 2.5e-9)
+    sparse_sum: float = 2.5e-9
+    sparse_scan: float = 1e-8
+    sparse_row: float = 2e-8
+    sparse_pair: float = 3e-9
+    sparse_square: float = 2e-8
+    compiled_speedup: tuple[float, float] = (2.8, 10)
+    # A GPU reads and multiplies this many times faster than the host; most have little float64
+    # hardware. Its decompositions cost these times the size's cube, square and itself.
+    gpu_read_speedup: float = 80
+    gpu_product_speedup: tuple[float, float] = (220, 4)
+    gpu_eigh: tuple[float, float, float] = (1.5e-12, 1e-8, 1e-5)
+    gpu_step: float = 2e-3  # Starting a pass's kernels, and waiting for its result.
+
+
+current = Tuning()

@@ -1,0 +1,1 @@
+"""Rows that the host reads by position: blocked, threaded passes."""

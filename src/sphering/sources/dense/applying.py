@@ -1,0 +1,57 @@
+"""Apply an operation to dense rows, a block at a time."""
+
+from typing import Any
+
+import numpy as np
+
+from sphering.core.layout import Layout
+from sphering.core.operations import Operation
+from sphering.core.precision import DOUBLE, Array
+from sphering.errors import DATA, InputError, Phrase
+from sphering.runtime import sharing, tuning
+from sphering.sources.checks import check_finite
+from sphering.sources.dense.cells import Cells
+from sphering.sources.outputs import fill
+from sphering.sources.protocol import ALL
+
+
+def apply(cells: Cells, operation: Operation, out: Any, first_row: int, overwritten: bool) -> Any:
+    """Return the results; in `out`, if given, which holds these rows if they are `overwritten`."""
+    count, layout, limits = cells.n_rows, cells.traits.layout, tuning.current
+    widest = max(layout.width, operation.width)
+    if out is None and count * widest <= limits.small_cells:
+        with np.errstate(all="ignore"):
+            results = run(operation, cells.read(ALL), None, layout, first_row)
+        return results.reshape(count, *operation.shape)
+    # A block reads the whole map, so a large map needs more rows to make that worthwhile.
+    cached = limits.block_bytes // ((layout.width + operation.width) * operation.working.itemsize)
+    size = max(1, cached, min(1024, 2 * operation.map.n_outputs, limits.slab_bytes // widest))
+    size = operation.map.rows_at_once or size
+
+    def write(slab: slice, target: Array) -> None:
+        for place, values in cells.row_blocks(slab, size):
+            rows = slice(place.start - slab.start, place.stop - slab.start)
+            # A product clears its result before it has read all of its rows.
+            block = values.copy("K") if overwritten else values
+            run(operation, block, target[rows], layout, first_row + place.start)
+
+    alone = sharing.is_brief(count, widest)
+    if operation.map.kind == "dense" and not cells.traits.cell_seconds:
+        alone |= sharing.is_mostly_product(count, layout.width, operation.width)
+    return fill(out, operation, cells.slabs(size), write, 1 if alone else None)
+
+
+def run(
+    operation: Operation, block: Array, out: Array | None, layout: Layout, first_row: int
+) -> Array:
+    """Return the results for one block, or name the cell or the row that keeps them from being."""
+    try:
+        return operation(block, out)
+    except FloatingPointError:
+        check_finite(block, layout, first_row, allow_nan=operation.takes_missing)
+        row = first_row + int(np.nanargmax(np.abs(block))) // block.shape[1]
+        raise InputError(
+            f"The result for row {row} overflows {operation.dtype}",
+            Phrase("rescale {}", DATA) if operation.dtype == DOUBLE else "pass float64 data",
+            "correct that row",
+        ) from None

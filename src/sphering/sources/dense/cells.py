@@ -1,0 +1,137 @@
+"""What a container gives the dense engine: cells that can be read by position."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+
+from sphering.core.imputer import Imputer
+from sphering.core.layout import Layout
+from sphering.core.precision import DOUBLE, Array
+from sphering.runtime import progress, sharing, threads, tuning
+from sphering.runtime.caching import Caching, cached_property
+from sphering.sources.overlap import is_overwritten
+from sphering.sources.protocol import ALL, Traits
+
+Result = TypeVar("Result")
+
+# Some rows or columns, after their place among all of them.
+Placed = Iterator[tuple[slice, Array]]
+
+
+def rows_in(size: int, width: int, itemsize: int = 8) -> int:
+    """Return how many rows of this `width` fit in `size` bytes, or 1."""
+    return max(1, size // (width * itemsize))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cells(Caching, ABC):
+    """An (n, d) table of numbers. A kind of table needs only to say how to `read` a rectangle."""
+
+    traits: Traits
+
+    @abstractmethod
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        """Return these cells as a two-dimensional array, which the caller must not change."""
+
+    @property
+    def n_rows(self) -> int:
+        """n, which is always known."""
+        return cast(int, self.traits.n_rows)
+
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        """Tell whether `out` holds these rows from `first_row` on; refuse any other overlap."""
+        return False
+
+    def slabs(self, size: int) -> list[slice]:
+        """Cut the rows into the slabs to read, for blocks of up to `size`."""
+        slab = self.traits.slab_rows
+        return threads.spans(self.n_rows, slab) if slab else threads.even_spans(self.n_rows, size)
+
+    def row_blocks(self, slab: slice, size: int) -> Placed:
+        """Read a slab of rows, and yield it in blocks of up to `size`."""
+        values = self.read(slab)
+        for place in threads.spans(slab.stop, size, slab.start):
+            yield place, values[place.start - slab.start : place.stop - slab.start]
+
+    def column_blocks(self, band: slice, size: int) -> Placed:
+        """Read a band of columns, and yield it in blocks of up to `size`."""
+        values = self.read(ALL, band)
+        for place in threads.spans(band.stop, size, band.start):
+            yield place, values[:, place.start - band.start : place.stop - band.start]
+
+    def sweep(
+        self, work: Callable[[Placed], Result], size: int, most: int | None = None
+    ) -> list[Result]:
+        """Give up to `most` threads their blocks of up to `size` rows; return the results."""
+
+        def run(slabs: Iterator[slice]) -> Result:
+            return work(block for slab in slabs for block in self.row_blocks(slab, size))
+
+        most = 1 if sharing.is_brief(self.n_rows, self.traits.layout.width) else most
+        return progress.share(run, self.slabs(size), most)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ArrayCells(Cells):
+    """An array with its samples along the first axis, in any order and with any strides."""
+
+    array: Array
+
+    @classmethod
+    def of(cls, array: Array, layout: Layout | None = None) -> Self:
+        """View `array`, whose samples may be described by a `layout` of their own."""
+        layout, slab = layout or Layout.of(array.shape[1:], array.dtype), None
+        if array.ndim > 2:
+            try:
+                array = array.reshape(len(array), layout.width, copy=False)
+            except ValueError:
+                slab = rows_in(tuning.current.slab_bytes, layout.width, array.itemsize)
+        return cls(array=array, traits=Traits(layout=layout, n_rows=len(array), slab_rows=slab))
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        if self.array.ndim == 2:
+            return self.array[rows, columns]
+        samples, layout = self.array[rows], self.traits.layout
+        if columns == ALL:
+            return samples.reshape(len(samples), -1)
+        places = np.unravel_index(np.arange(*columns.indices(layout.width)), layout.shape)
+        index: Any = (ALL, *places)
+        return samples[index]
+
+    def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
+        return is_overwritten(self.array, out, first_row)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImputedCells(Cells):
+    """Other cells, whose missing values are filled in as each block is read."""
+
+    given: Cells
+    imputer: Imputer
+
+    @classmethod
+    def of(cls, given: Cells, imputer: Imputer) -> Self:
+        """View the `given` cells. The host does the filling, wherever they are."""
+        seconds = given.traits.cell_seconds + tuning.current.imputed_cell
+        traits = replace(given.traits, cell_seconds=seconds, device=None)
+        return cls(given=given, imputer=imputer, traits=traits)
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        values = self.given.read(rows, columns)
+        if columns == ALL:
+            return self.imputer.filled(values)
+        expected = self.imputer.expected(self._latent[rows], columns)
+        return np.where(np.isnan(values), expected, values.astype(DOUBLE, copy=False))
+
+    @cached_property
+    def _latent(self) -> Array:
+        """A block of columns does not hold what its missing values depend on."""
+
+        def latent(blocks: Placed) -> list[Array]:
+            return [self.imputer.latent(values, np.isnan(values)) for _, values in blocks]
+
+        size = rows_in(tuning.current.block_bytes, self.traits.layout.width)
+        return np.concatenate([part for run in self.given.sweep(latent, size) for part in run])

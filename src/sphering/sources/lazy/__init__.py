@@ -1,1 +1,0 @@
-"""Dask arrays and frames: passes that run on the workers."""

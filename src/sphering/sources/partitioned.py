@@ -1,0 +1,160 @@
+"""Rows that come in parts, each a source itself. A pass is the sum of the parts' passes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import methodcaller
+from typing import Self
+
+import numpy as np
+
+from sphering.core.layout import Layout
+from sphering.core.linalg import RFactor
+from sphering.core.moments import Moments
+from sphering.core.precision import DOUBLE, Array, DType
+from sphering.core.stats import ColumnStats
+from sphering.runtime.caching import Caching
+from sphering.sources.dense.source import as_dense
+from sphering.sources.protocol import ALL, BandChange, Block, Columns, Source, Sum, Traits, View
+
+# From some columns of all the rows, as a source with no weights, and from their place.
+BandWork = Callable[[Source, slice], Array]
+
+
+class Parts(ABC):
+    """What a container gives this engine: a way to run a function on each part, where it is."""
+
+    traits: Traits
+
+    @abstractmethod
+    def fold(self, prepare: Callable[[Source], Source], one_pass: Callable[[Source], Sum]) -> Sum:
+        """Add up `one_pass(prepare(part))`, in order. Prepared parts may be joined in between."""
+
+    def surveyed(self) -> Self:
+        """Return these parts with what `Source.surveyed` finds out."""
+        return self
+
+    @property
+    def bands(self) -> "Bands | None":
+        """The same rows in bands of columns, if `traits.has_columns`."""
+        return None
+
+
+class Bands(ABC):
+    """Rows in bands of columns, and their `weights`."""
+
+    weights: Array | None
+
+    @abstractmethod
+    def add_up(self, work: BandWork) -> Array:
+        """Return the sum of the bands' results."""
+
+    @abstractmethod
+    def line_up(self, work: BandWork, out: Array) -> None:
+        """Write each band's result to its own columns of `out`."""
+
+    @abstractmethod
+    def fetch(self, place: slice) -> Source:
+        """Bring any band to this process."""
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedSource(Caching, Source):
+    """`parts`, each seen through the same `views`."""
+
+    parts: Parts
+    views: tuple[View, ...] = ()
+
+    @property
+    def traits(self) -> Traits:
+        return self.cached(
+            "traits",
+            lambda: reduce(lambda t, view: view.of_traits(t), self.views, self.parts.traits),
+        )
+
+    def moments(self, *, precise: bool, diagonal: bool = False) -> Moments:
+        precise = precise or not self.traits.rereadable
+        return self.fold(methodcaller("moments", precise=precise, diagonal=diagonal))
+
+    def product(
+        self, stats: ColumnStats, axes: Array, *, precise: bool, back: bool = True
+    ) -> Array:
+        return self.fold(methodcaller("product", stats, axes, precise=precise, back=back))
+
+    def r_factor(self, stats: ColumnStats) -> RFactor:
+        return self.fold(methodcaller("r_factor", stats))
+
+    def columns(self, stats: ColumnStats) -> Columns:
+        bands = self.parts.bands
+        assert bands is not None
+        weights, changes = bands.weights, []
+        for depth, view in enumerate(self.views):
+            below = replace(self, views=self.views[:depth])
+            weights, change = view.of_columns(below, stats, weights)
+            changes += [change] if change else []
+        return _BandedColumns(bands, _Opening(stats, weights, tuple(changes)))
+
+    def sum_blocks(self, work: Callable[[Block], Sum], *, sparse: bool = False) -> Sum:
+        return self.fold(methodcaller("sum_blocks", work, sparse=sparse))
+
+    def fold(self, one_pass: Callable[[Source], Sum]) -> Sum:
+        prepare = partial(_prepared, self.views, self.traits.layout)
+        return self.parts.fold(prepare, methodcaller("fold", one_pass))
+
+    def viewed(self, view: View) -> Source:
+        return replace(self, views=(*self.views, view))
+
+    def surveyed(self) -> Source:
+        parts = self.parts.surveyed()
+        return self if parts is self.parts else replace(self, parts=parts)
+
+
+def _prepared(views: tuple[View, ...], layout: Layout, part: Source) -> Source:
+    for view in views:
+        part = part.viewed(view)
+    layout.check(part.traits.layout, "the first part's layout")
+    return part
+
+
+@dataclass(frozen=True)
+class _Opening:
+    """How a worker makes plain `Columns` of its band."""
+
+    stats: ColumnStats
+    weights: Array | None
+    changes: tuple[BandChange, ...]
+
+    def columns(self, band: Source, place: slice) -> Columns:
+        for change in self.changes:
+            band = change(band, place)
+        return as_dense(band, "A fit").weighted(self.weights).columns(self.stats.take(place))
+
+    def call(self, method: Callable[[Columns], Array], band: Source, place: slice) -> Array:
+        return method(self.columns(band, place))
+
+
+class _BandedColumns(Columns):
+    """The bands' products add up, or line up."""
+
+    def __init__(self, bands: Bands, opening: _Opening) -> None:
+        super().__init__(opening.stats, opening.weights)
+        self._bands, self._opening = bands, opening
+
+    def block(self, place: slice) -> Array:
+        return self._opening.columns(self._bands.fetch(place), place).block(ALL)
+
+    def gram(self, dtype: DType = DOUBLE) -> Array:
+        return self._bands.add_up(partial(self._opening.call, methodcaller("gram", dtype)))
+
+    def combine(self, left: Array, out: Array) -> None:
+        self._bands.line_up(partial(self._opening.call, partial(_combined, left)), out)
+
+    def products(self, left: Array) -> Array:
+        return self._bands.add_up(partial(self._opening.call, methodcaller("products", left)))
+
+
+def _combined(left: Array, columns: Columns) -> Array:
+    out = np.empty((len(left), columns.stats.width))
+    columns.combine(left, out)
+    return out

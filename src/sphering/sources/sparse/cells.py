@@ -1,0 +1,168 @@
+"""A sparse matrix as a table of cells: how it is cut up, and what its passes cost."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from sphering.core.layout import Layout
+from sphering.core.precision import SINGLE, Array
+from sphering.runtime import threads, tuning
+from sphering.runtime.caching import cached_property
+from sphering.sources.dense.cells import Cells, Placed, rows_in
+from sphering.sources.protocol import ALL, SparseCosts, Traits
+from sphering.sources.sparse.entries import Entries, block_size, cuts
+from sphering.sources.sparse.products import kernels_for
+
+# SciPy adds term after term, and equal terms all round the same way. Sums of this many stay
+# within 4096 / 4 roundings, which float32 can afford.
+SINGLE_TERMS = 4096
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseCells(Cells):
+    """`entries`, and the compiled `kernels` to multiply them by, or None for SciPy's."""
+
+    entries: Entries
+    kernels: Any
+
+    @classmethod
+    def of(cls, entries: Entries, layout: Layout | None = None) -> Self:
+        """View a matrix whose indices are within its shape."""
+        (count, width), limits = entries.shape, tuning.current
+        kernels = kernels_for(len(entries.data))
+        traits = Traits(
+            layout=layout or Layout.of((width,), entries.data.dtype),
+            n_rows=count,
+            slab_rows=rows_in(limits.slab_bytes, width),
+            slab_columns=-(-width // limits.sparse_scans),
+            cell_seconds=limits.converted_cell / 2,
+            sparse=_costs(entries, kernels),
+        )
+        return cls(traits=traits, entries=entries, kernels=kernels)
+
+    def read(self, rows: slice, columns: slice = ALL) -> Array:
+        entries = self.entries if rows == ALL else self.entries.rows(rows)
+        return entries.dense() if columns == ALL else entries.T.rows(columns).dense().T
+
+    def slabs(self, size: int) -> list[slice]:
+        if self.entries.format == "csr":
+            return threads.even_spans(self.n_rows, size)
+        return self.cut(tuning.current.block_entries, self.n_rows)
+
+    def row_blocks(self, slab: slice, size: int) -> Placed:
+        return _dense_runs(self.entries, slab, size)
+
+    def column_blocks(self, band: slice, size: int) -> Placed:
+        return ((place, values.T) for place, values in _dense_runs(self.entries.T, band, size))
+
+    @property
+    def density(self) -> float:
+        """The share of the cells that is stored."""
+        return _density(self.entries)
+
+    @property
+    def full_share(self) -> float:
+        """The share of entries past which a column is squared more quickly by BLAS."""
+        return _full_share(self.kernels)
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether SciPy multiplies the matrix, and it is small enough to convert whole."""
+        return _is_cached(self.entries, self.kernels)
+
+    @property
+    def most_scans(self) -> int | None:
+        """How many threads may fetch slabs. More would hold most of CSC or COO converted."""
+        is_cheap = (
+            self.entries.format == "csr" or len(self.entries.data) < tuning.current.block_entries
+        )
+        return None if is_cheap else 2
+
+    def stays_whole(self, count: int) -> bool:
+        """Tell whether CSC or COO is best multiplied as it is, at the price of all its scores."""
+        return _stays_whole(self.entries, count)
+
+    def cut(self, entries: int, lines: int) -> list[slice]:
+        """Cut the rows into slabs of about this size or, if each takes a scan, into a few."""
+        if self.entries.format != "csr":
+            scans = tuning.current.sparse_scans
+            entries = max(entries, len(self.entries.data) // scans)
+            lines = max(lines, self.n_rows // scans)
+        return cuts(self._row_indptr, entries, lines)
+
+    def product_slabs(self, count: int, full: int) -> list[slice]:
+        """Cut the rows for a product with `count` vectors, in which `full` columns are dense."""
+        if self.stays_whole(count):
+            return [slice(0, self.n_rows)]
+        total = len(self.entries.data)
+        lines = max(1, 4 * tuning.current.block_entries // (count + full))
+        # A slab goes through a (d, m) matrix, so it needs several entries for each column.
+        least = 32 * self.entries.shape[1]
+        lines = min(lines, max(SINGLE_TERMS, least * self.n_rows // max(1, total)))
+        return self.cut(max(block_size(total), min(least, total // 2)), lines)
+
+    def piece(self, slab: slice) -> Entries:
+        """Return some rows, ready to be multiplied."""
+        if not _adds_up(self.entries):
+            return self.entries.rows(slab).canonical()
+        return self.entries if slab.stop - slab.start == self.n_rows else self.entries.rows(slab)
+
+    @cached_property
+    def _row_indptr(self) -> Array:
+        return self.entries.row_indptr()
+
+
+def _costs(entries: Entries, kernels: Any) -> SparseCosts:
+    costs, (count, width), density = tuning.current, entries.shape, _density(entries)
+    filled, scan = density * width, 0 if entries.format == "csr" else costs.sparse_scan
+    compiled, is_single = kernels is not None, entries.data.dtype == SINGLE
+    block_speed, pair_speed = costs.compiled_speedup if compiled else (1, 1)
+    if is_cached := _is_cached(entries, kernels):
+        block, is_shared = 2, len(entries.data) > 2 * costs.thread_entries
+        entry = costs.sparse_entry[0] * (1 if is_shared else 2)
+    else:
+        block = 8 if compiled and not is_single else 16
+        entry = (
+            costs.sparse_entry[1]
+            / block_speed
+            * (1 if (is_single or compiled) and not scan else 1.6)
+        )
+        entry += 0 if _stays_whole(entries, block) else scan
+    pair = costs.sparse_pair / pair_speed
+    moments = filled * (filled * pair + 6 * costs.sparse_sum + scan)
+    gram = filled * (density * count * pair + 5 * costs.sparse_scan)
+    if density > 2 * _full_share(kernels):
+        moments = gram = np.inf
+    product, two_sided = costs.sparse_row + filled * entry, is_cached or _adds_up(entries)
+    return SparseCosts(moments, gram, filled * costs.sparse_sum, product, two_sided, block)
+
+
+def _density(entries: Entries) -> float:
+    return len(entries.data) / max(1, entries.shape[0] * entries.shape[1])
+
+
+def _full_share(kernels: Any) -> float:
+    return 1 / 16 if kernels is None else 1 / 6
+
+
+def _is_cached(entries: Entries, kernels: Any) -> bool:
+    size = max(len(entries.data), entries.shape[0])
+    return kernels is None and size < 2 * tuning.current.block_entries
+
+
+def _adds_up(entries: Entries) -> bool:
+    """Tell whether repeated entries can be multiplied apart: SciPy's sums of short types wrap."""
+    return entries.data.itemsize >= 4
+
+
+def _stays_whole(entries: Entries, count: int) -> bool:
+    room = max(2 * tuning.current.block_entries, len(entries.data) // 2)
+    return entries.format != "csr" and _adds_up(entries) and entries.shape[0] * count <= room
+
+
+def _dense_runs(entries: Entries, slab: slice, size: int) -> Placed:
+    """Fetch a slab of rows, and yield it dense in runs of `size`."""
+    rows = entries.rows(slab)
+    for place in threads.spans(slab.stop, size, slab.start):
+        yield place, rows.rows(slice(place.start - slab.start, place.stop - slab.start)).dense()

@@ -1,0 +1,23 @@
+"""Rows whose names and precision are known from elsewhere, such as the file that they came from."""
+
+from dataclasses import dataclass, replace
+
+from sphering.core.precision import InputPrecision
+from sphering.sources.dense.source import as_dense
+from sphering.sources.protocol import Source, Traits, View
+
+
+@dataclass(frozen=True)
+class Described(View):
+    """The columns have these `names`, and were stored with this `precision`."""
+
+    names: tuple[str, ...] | None
+    precision: InputPrecision
+
+    def of_part(self, part: Source) -> Source:
+        rows = as_dense(part, "A table")
+        return replace(rows, cells=replace(rows.cells, traits=self.of_traits(rows.cells.traits)))
+
+    def of_traits(self, traits: Traits) -> Traits:
+        layout = traits.layout._replace(names=self.names, precision=self.precision)
+        return replace(traits, layout=layout)
