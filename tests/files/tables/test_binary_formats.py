@@ -154,6 +154,13 @@ def test_what_pandas_marks_as_index_or_category_is_a_label(read, tmp_path, write
     assert read(tmp_path / "table", columns=("a,dose",)).features == ["a", "dose"]
 
 
+def test_a_pandas_index_names_the_features_in_rows(read, tmp_path):
+    pd.DataFrame(VALUES, [40, 7, 19, 3], ["a", "b"]).to_parquet(tmp_path / "a.parquet")
+    table = read(tmp_path / "a.parquet", features_in_rows=True)
+    assert table.features == ["40", "7", "19", "3"]
+    assert_array_equal(table.values, VALUES.T)
+
+
 @pytest.mark.parametrize("frequency", ["Y", "Q-MAR", "M", "2M", "D", "h", "min", "s", "W"])
 def test_periods_are_labels(read, tmp_path, frequency):
     index = pd.period_range("1969-11", periods=4, freq=frequency, name="when")

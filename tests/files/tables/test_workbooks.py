@@ -164,3 +164,22 @@ def test_huge_stored_numbers_are_features(read, tmp_path):
     rows = [[6.02214076e23 * x, str(2**62 + x)] for x in (1, 7, 3)]
     table = read(workbook(tmp_path / "book.xlsx", data=[["atoms", "post"], *rows]))
     assert (table.features, table.carried) == (["atoms"], {"post": [row[1] for row in rows]})
+
+
+def test_numbers_shown_with_leading_zeros_are_codes(read, tmp_path):
+    book = sheet_of(["area", "a"], [2134, 1.5], [10027, 4], [501, 2])
+    for cell in book.active["A"][1:]:
+        cell.number_format = "00000"
+    book.save(tmp_path / "book.xlsx")
+    assert read(tmp_path / "book.xlsx").features == ["a"]
+
+
+def test_damaged_xls(read, tmp_path):
+    book = xlwt.Workbook()
+    book.add_sheet("Measured").write(0, 0, 1.5)
+    book.save(tmp_path / "book.xls")
+    content = bytearray((tmp_path / "book.xls").read_bytes())
+    # The sheet's offset stands eight bytes before its name. One past the end makes Rust panic.
+    content[content.index(b"Measured") - 7] = 0x7F
+    with pytest.raises(TableError, match="damaged"):
+        read(bytes(content))

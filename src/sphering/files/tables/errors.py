@@ -30,13 +30,15 @@ def first_line(error: BaseException) -> str:
 
 @contextmanager
 def damaged(kind: str, *errors: type[BaseException]) -> Iterator[None]:
-    """Report a parser's `errors`, and those of Polars, as a file that is not a sound `kind`."""
-    errors = (pl.exceptions.PolarsError, pl.exceptions.PanicException, *errors)
+    """Report a parser's `errors`, any of Polars and any Rust panic as a file that is no `kind`."""
     try:
         yield
-    except TableError:
-        raise
-    except errors as error:
+    except BaseException as error:
+        # Each library that is written in Rust has a class of this name, and fastexcel's is private.
+        is_panic = type(error).__name__ == "PanicException"
+        is_damage = is_panic or isinstance(error, (pl.exceptions.PolarsError, *errors))
+        if isinstance(error, TableError) or not is_damage:
+            raise
         raise TableError(
             f"The file is damaged, or is not {kind} ({first_line(error)}). Save it again."
         ) from error

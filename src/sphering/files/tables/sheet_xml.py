@@ -29,10 +29,13 @@ _MERGE = re.compile(rb'mergeCell ref="([A-Z]{1,3})([0-9]{1,7}):([A-Z]{1,3})([0-9
 
 @dataclass(frozen=True)
 class SheetFormats:
-    """A sheet's `merges` as (top, left, bottom, right), and its columns of `percent`; from 0."""
+    """A sheet's `merges` as (top, left, bottom, right), and the columns that show `percent` or
+    `codes` with leading zeros. All count from 0.
+    """
 
     merges: list[tuple[int, int, int, int]] = field(default_factory=list)
     percent: frozenset[int] = frozenset()
+    codes: frozenset[int] = frozenset()
 
 
 def inspect(path: Path) -> tuple[bytes, dict[str, SheetFormats]]:
@@ -45,8 +48,7 @@ def inspect(path: Path) -> tuple[bytes, dict[str, SheetFormats]]:
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
         parts = {x.get("Id"): str(PurePosixPath("/xl", x.get("Target", "")))[1:] for x in links}
         is_stale = book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
-        styles = _percent_styles(archive)
-        percent = re.compile(rb'<c r="([A-Z]{1,3})[0-9]+" s="(?:%b)"[^>/]*>' % styles)
+        styles = _styles(archive, "0%"), _styles(archive, r"^0{4}[-0\\]*$")
         formats, changed = {}, {}
         for sheet in book.iterfind("{*}sheets/{*}sheet"):
             part = parts[next((v for key, v in sheet.items() if key.endswith("}id")), "")]
@@ -56,7 +58,7 @@ def inspect(path: Path) -> tuple[bytes, dict[str, SheetFormats]]:
                     (int(top) - 1, _column(left), int(bottom) - 1, _column(right))
                     for left, top, right, bottom in _MERGE.findall(xml)
                 ],
-                frozenset(map(_column, set(percent.findall(xml))) if styles else ()),
+                *(_columns_with(xml, each) for each in styles),
             )
             if (legible := _with_errors_as_text(xml, is_stale)) != xml:
                 changed[part] = legible
@@ -84,16 +86,21 @@ def _with_errors_as_text(xml: bytes, is_stale: bool) -> bytes:
     return _FORMULA.sub(replacement, xml)
 
 
-def _percent_styles(archive: zipfile.ZipFile) -> bytes:
-    """The numbers of the cell styles that show a percentage, joined by bars."""
+def _styles(archive: zipfile.ZipFile, pattern: str) -> list[bytes]:
+    """The numbers of the cell styles whose number format has `pattern`."""
     if "xl/styles.xml" not in archive.namelist():
-        return b""
+        return []
     styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
-    own = styles.iterfind("{*}numFmts/{*}numFmt")
-    # 9 and 10 are built in, as 0% and 0.00%.
-    ids = {"9", "10", *(x.get("numFmtId") for x in own if "0%" in x.get("formatCode", ""))}
-    used = styles.iterfind("{*}cellXfs/{*}xf")
-    return b"|".join(b"%d" % i for i, style in enumerate(used) if style.get("numFmtId") in ids)
+    own = {x.get("numFmtId"): x.get("formatCode", "") for x in styles.iterfind("{*}numFmts/*")}
+    codes = {"9": "0%", "10": "0.00%"} | own
+    used = (codes.get(x.get("numFmtId", ""), "") for x in styles.iterfind("{*}cellXfs/*"))
+    return [b"%d" % i for i, code in enumerate(used) if re.search(pattern, code)]
+
+
+def _columns_with(xml: bytes, styles: list[bytes]) -> frozenset[int]:
+    """The columns in which a filled cell has one of `styles`."""
+    pattern = rb'<c r="([A-Z]{1,3})[0-9]+" s="(?:%b)"[^>/]*>' % b"|".join(styles)
+    return frozenset(map(_column, set(re.findall(pattern, xml))) if styles else ())
 
 
 def _check_size(archive: zipfile.ZipFile) -> None:

@@ -68,6 +68,7 @@ def transposed(grid: CellGrid, options: ReadOptions) -> CellGrid:
     )
     is_names &= ~in_ranges(1 + np.arange(grid.width), options.keep_rows, "c")
     is_names[first] = bool(others) and (words[first] >= numbers[first] or headed_as_names)
+    is_names[list(grid.labels)] = True
     namers = np.flatnonzero(is_names)
     named = np.array([bool(name) for name in header])
     samples = np.flatnonzero(~is_names & ((numbers + words > 0) | named | options.keep_empty_rows))

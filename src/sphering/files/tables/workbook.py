@@ -23,7 +23,7 @@ _PREVIEW_CELLS = 50_000
 _FEWEST_PREVIEW_ROWS = 50
 
 _ERRORS = (
-    *(fastexcel.FastExcelError, OSError, ParseError, KeyError),
+    *(fastexcel.FastExcelError, OSError, ParseError, LookupError, ValueError),
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError),
 )
 
@@ -100,6 +100,7 @@ def _sheet_grid(
         header=layout.header and layout.header + [""] * (frame.width - layout.width),
         blocks=blocks,
         above=layout.above,
+        labels={j: "formatted as codes" for j in range(frame.width) if j + left in formats.codes},
         percent=frozenset(j - left for j in formats.percent),
     )
     return grid, layout, bool(preview.numeric.sum() > 1)
