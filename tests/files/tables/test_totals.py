@@ -167,3 +167,9 @@ def test_a_mean_with_a_row_number_is_a_question(read):
     content = "\n".join([",kind,a,b,c", *(",".join(map(str, row)) for row in rows)])
     with pytest.raises(TableError, match="--skip-rows 10"):
         read(content)
+
+
+@pytest.mark.parametrize("name", ["Total", "Mean"])
+def test_a_category_among_nearly_constant_rows(read, name):
+    rows = ["x,6,8", "x,8,6", "x,5,9", "x,9,5", *["x,7,7", f"{name},7,7"] * 30]
+    assert read("\n".join(["kind,a,b", *rows])).n_rows == 64

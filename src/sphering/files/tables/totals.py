@@ -115,8 +115,6 @@ class TotalFinder:
             if len(runs) and (best := fits[fits.sum(axis=1).argmax()]).sum() >= fewest:
                 typical = self._typical[..., filled][..., best]
                 chance = _chance(figures[:, best], tolerance[:, best], typical)
-                # Few rows of data are called just Total, where many are called Average.
-                chance /= 100 if agrees and re.fullmatch(_TOTAL, name or "") else 1
                 return _Suspect(cells.joined(row), name, agrees, chance)
         return _Suspect(cells.joined(row), name, False, np.inf)
 
@@ -140,7 +138,11 @@ class TotalFinder:
                 doubts |= family
             else:
                 doubts |= family if 2 * len(fitting) >= len(family) else fitting
-        if (chance := prod(each.chance for each in totals.values())) >= _PROOF:
+        # Rows that look like data prove nothing, however many they are.
+        chance = prod(each.chance for each in totals.values() if each.chance < 1 / 20)
+        # Few rows of data are called just Total, where many are called Average.
+        chance /= 100 if any(re.fullmatch(_TOTAL, x.name or "") for x in totals.values()) else 1
+        if chance >= _PROOF:
             lone = {line: x for line, x in totals.items() if x.name and len(families[x.name]) == 1}
             totals, doubts = {}, doubts | (totals if chance < _DOUBT else lone)
         texts = [{line: each.text for line, each in found.items()} for found in (totals, doubts)]
@@ -191,6 +193,8 @@ def _chance(figures: Floats, tolerance: Floats, typical: Floats) -> float:
         return 1
     low, high = np.fmin.reduce(typical, axis=1), np.fmax.reduce(typical, axis=1)
     chances = np.fmin(1, 2 * tolerance / (np.fmax(high, figures) - np.fmin(low, figures)))
+    is_near = np.abs(typical - figures[:, None]) <= tolerance[:, None]
+    chances = np.fmax(chances, is_near.mean(axis=1))  # A column may have one usual value.
     # Hardly any row of data is over twice any other, or has decimals among whole numbers.
     largest = np.fmax(high, -low)
     is_foreign = np.abs(figures) > largest + np.fmax(largest, 8 * tolerance)
