@@ -58,11 +58,11 @@ def mutated(seed: bytes, rng: random.Random) -> bytes:
 
 def check_table(data: bytes) -> str:
     """Read `data`, and return "table" for a consistent table or "error" for a one-line error."""
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(data[1:])
-        file.flush()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "table")
+        path.write_bytes(data[1:])
         try:
-            with open_table(Path(file.name), OPTIONS[sum(data[:1]) % len(OPTIONS)]) as table:
+            with open_table(path, OPTIONS[sum(data[:1]) % len(OPTIONS)]) as table:
                 batches = list(table.batches())
         except TableError as error:
             message = str(error)

@@ -84,7 +84,7 @@ def inverse(
     missing: str | None,
     reading: ReadOptions,
 ) -> None:
-    """Turn scores back into the table or the pictures. Labels, header and units return too.
+    """Turn scores back into the table or the images. Labels, header and units return too.
 
     \b
     Example:

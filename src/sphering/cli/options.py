@@ -18,8 +18,8 @@ Function = Callable[..., int | None]
 Decorator = Callable[[Function], Function]
 
 
-class _PictureOption(click.Option):
-    heading = "For a folder of pictures"
+class _ImageOption(click.Option):
+    heading = "For a folder of images"
 
 
 class _ReaderOption(click.Option):
@@ -55,7 +55,7 @@ def component_count(text: str) -> int | float | str | None:
 command = functools.partial(click.command, cls=_Command)
 
 data = argument("data", help="A table, or - for standard input.")
-data_or_folder = argument("data", help="A table, - for standard input, or a folder of pictures.")
+data_or_folder = argument("data", help="A table, - for standard input, or a folder of images.")
 model_file = argument("model_path", metavar="MODEL", type=Path, help="A file written by --model.")
 
 as_json = option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -78,7 +78,7 @@ input_precision = option(
 def output(*, required: bool) -> Decorator:
     """Where the table goes."""
     formats = ".csv, .tsv, .xlsx, .parquet, .arrow, .npy, or - for standard output"
-    words = f"Write a table: {formats}. For pictures, a new folder."
+    words = f"Write a table: {formats}. For images, a new folder."
     return option("-o", "--output", metavar="OUT", required=required, help=words)
 
 
@@ -91,18 +91,18 @@ results = _together(
     as_json,
 )
 
-_picture = functools.partial(option, cls=_PictureOption)
+_image = functools.partial(option, cls=_ImageOption)
 window = _together(
-    _picture("--block", metavar="N|HxW", help="Whiten each tile of this size by itself."),
-    _picture("--shared", is_flag=True, help="Give all tiles one map, which serves any size."),
-    _picture("--kernel", metavar="N|HxW", help="Whiten by a filter of this odd size."),
+    _image("--block", metavar="N|HxW", help="Whiten each tile of this size by itself."),
+    _image("--shared", is_flag=True, help="Give all tiles one map, which serves any size."),
+    _image("--kernel", metavar="N|HxW", help="Whiten by a filter of this odd size."),
 )
-previews = _picture(
+previews = _image(
     "--pictures",
     "previews",
     type=Path,
     metavar="FOLDER",
-    help="Write the scores as pictures to look at.",
+    help="Write the scores as images to look at.",
 )
 
 _MISSING = {
@@ -142,14 +142,14 @@ def reading(*missing: str) -> Decorator:
     )
 
 
-def is_folder(data: str, for_tables: Sequence[Any], for_pictures: Sequence[Any] = ()) -> bool:
-    """Whether `data` is a folder of pictures. Options given for the other kind are refused."""
+def is_folder(data: str, for_tables: Sequence[Any], for_images: Sequence[Any] = ()) -> bool:
+    """Whether `data` is a folder of images. Options given for the other kind are refused."""
     found = data != "-" and Path(data).is_dir()
     if found and any(each not in (None, ReadOptions()) for each in for_tables):
-        raise CommandError(f"{data} is a folder of pictures. Leave out the options for tables.")
-    if not found and any(for_pictures):
+        raise CommandError(f"{data} is a folder of images. Leave out the options for tables.")
+    if not found and any(for_images):
         raise CommandError(
             f"{data} is not a folder, and --block, --shared, --kernel and --pictures are for a "
-            "folder of pictures. Pass one, or leave them out."
+            "folder of images. Pass one, or leave them out."
         )
     return found

@@ -137,7 +137,8 @@ class TotalFinder:
             elif is_total and not others and (has_header or not first.text.islower()):
                 doubts |= family
             else:
-                doubts |= family if 2 * len(fitting) >= len(family) else fitting
+                exact = {line: each for line, each in fitting.items() if each.agrees}
+                doubts |= family if 2 * len(fitting) + bool(exact) > len(family) else exact
         # Rows that look like data prove nothing, however many they are.
         chance = prod(each.chance for each in totals.values() if each.chance < 1 / 20)
         # Few rows of data are called just Total, where many are called Average.
