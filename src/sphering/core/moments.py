@@ -13,9 +13,8 @@ from sphering.core.precision import DOUBLE, ROUNDOFF, Array, InputPrecision
 
 PICKLE_VERSION = 2
 
-OLD_PICKLE = (
-    "This pickle was written by an earlier release of sphering. Convert the file with: "
-    "python -m sphering.migrate OLD NEW"
+OLD_PICKLE_HINT = (
+    "To convert a pickle of an earlier release, run: python -m sphering.migrate OLD NEW"
 )
 
 # A negative eigenvalue shows a given matrix's noise floor. Up to this many times its size is null.
@@ -60,6 +59,11 @@ class Moments:
     scatter: Array
     layout: Layout
     roundoff: float = ROUNDOFF
+
+    def __new__(cls, version: int | None = None, /, **fields: Any) -> Self:
+        if not fields:  # An old pickle is refused here, before it names a class that is gone.
+            check_pickle_version(version)
+        return super().__new__(cls)
 
     @classmethod
     def from_covariance(cls, covariance: ArrayLike, mean: ArrayLike, count: float) -> Self:
@@ -158,6 +162,9 @@ class Moments:
     def __repr__(self) -> str:
         return f"Moments(count={self.count:g}, features={self.layout.width})"
 
+    def __getnewargs__(self) -> tuple[int]:
+        return (PICKLE_VERSION,)
+
     def __getstate__(self) -> dict[str, Any]:
         shape, dtype, precision, names = self.layout
         layout = (shape, dtype.name, tuple(precision), names)
@@ -197,7 +204,7 @@ class BlockMoments(Moments):
 def check_pickle_version(version: int | None) -> None:
     """Refuse the state of an estimator or of moments that this release did not learn to read."""
     if version is None:
-        raise ValueError(OLD_PICKLE)
+        raise ValueError(f"This pickle has no version. {OLD_PICKLE_HINT}")
     if version > PICKLE_VERSION:
         raise ValueError(
             f"This pickle has version {version}, and this release reads up to {PICKLE_VERSION}. "

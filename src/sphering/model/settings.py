@@ -4,11 +4,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from sphering.core.layout import Layout
+from sphering.core.moments import OLD_PICKLE_HINT
 from sphering.core.partition import Partition
 from sphering.core.precision import INPUT_PRECISIONS
 from sphering.core.whitening import METHODS, Whitening, cholesky
@@ -46,6 +47,11 @@ class Settings:
     random_state: Any = None
     copy: bool = True
     window: Window | None = None
+
+    def __new__(cls, *positional: Any, **_: Any) -> Self:
+        if len(positional) > 1:  # As an old pickle passes them. Unchecked, they would be ignored.
+            raise TypeError(f"Settings takes only method by position. {OLD_PICKLE_HINT}")
+        return super().__new__(cls)
 
     @property
     def estimator(self) -> str:
