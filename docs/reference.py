@@ -30,23 +30,35 @@ def call(name: str, thing) -> str:
 
 
 def prose(thing) -> str:
-    """Return a NumPy-style docstring as Markdown."""
+    """Return a NumPy-style docstring as Markdown. Properties are left to `described`."""
     summary, *rest = re.split(r"\n\n(\w+)\n-{3,}\n", inspect.getdoc(thing))
     parts = [summary]
     for title, body in zip(rest[::2], rest[1::2], strict=True):
         if title == "Examples":
             parts.append(f"```pycon\n{body}\n```")
         elif title == "References":
-            parts += [f"{title}:", body]
+            parts += [f"{title}:", re.sub(r"^\.\. \[(\d+)\]", r"\1.", body, flags=re.M)]
+        elif body == "self":
+            parts.append("Returns the estimator.")
         else:
-            parts += [f"{title}:", "\n".join(map(field, re.split(r"\n(?=\S)", body)))]
+            fields = re.split(r"\n(?=\S)", body)
+            if title == "Attributes":
+                fields = [each for each in fields if not is_property(thing, each)]
+            if fields:
+                parts += [f"{title}:", "\n".join(field(each, title) for each in fields)]
     return "\n\n".join(parts)
 
 
-def field(text: str) -> str:
+def is_property(cls: type, text: str) -> bool:
+    return isinstance(getattr(cls, re.match(r"\w+", text)[0], None), property)
+
+
+def field(text: str, title: str) -> str:
     heading, _, description = text.partition("\n")
     name, _, kind = heading.partition(" : ")
     line = f"- `{name}`" + (f": *{kind}*" if kind else "")
+    if title == "Returns" and not kind:  # A type with no name.
+        line = f"- *{name}*"
     return f"{line}<br>\n{description}" if description else line
 
 
@@ -57,7 +69,7 @@ def entry(name: str, thing) -> str:
 
 def members(cls: type) -> list[str]:
     """Return the names that this package gives a class, but not those that scikit-learn adds."""
-    ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("sphering.")]
+    ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("sphering")]
     names = dict.fromkeys(name for base in ours for name in vars(base))
     return [name for name in names if not re.fullmatch(r"_.*|set_.*_request", name)]
 

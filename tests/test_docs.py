@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import inspect
 import re
 import runpy
 from pathlib import Path
@@ -49,6 +50,17 @@ def test_links_lead_somewhere(page):
 def test_the_reference_is_current():
     script = runpy.run_path(ROOT / "docs" / "reference.py")
     assert script["PAGE"].read_text("utf-8") == script["page"](), "Run `make reference`."
+
+
+@pytest.mark.parametrize("name", ["PCA", "Whitener", "BlockWhitener", "ConvWhitener"])
+def test_each_fitted_attribute_is_in_the_docstring_and_the_reference(name):
+    cls = getattr(sphering, name)
+    section = inspect.getdoc(cls).split("\nAttributes\n")[1].split("\nExamples\n")[0]
+    headings = " ".join(line for line in section.splitlines() if not line.startswith(" "))
+    fitted = {each for each in dir(cls) if re.fullmatch(r"[a-z]\w*_", each)}
+    assert set(re.findall(r"\w+_\b", headings)) == fitted
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    assert [each for each in fitted if f"| `{each}` |" not in reference] == []
 
 
 @pytest.mark.parametrize(

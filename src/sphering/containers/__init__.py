@@ -83,6 +83,13 @@ def moments(X: Any, sample_weight: Any = None) -> Moments:
     -------
     Moments
         With `count`, `mean`, `covariance` and `correlation`. Add them up, and pass them to `fit`.
+
+    Examples
+    --------
+    >>> import sphering
+    >>> sphering.moments([[0, 1], [2, 3], [4, 2]]).correlation
+    array([[1. , 0.5],
+           [0.5, 1. ]])
     """
     data = open_data(X, 0, sample_weight)
     memory.require_moments(data.layout.width)

@@ -27,6 +27,11 @@ class Batches:
         at each call, can be read again, which `fit_transform` and the refinement of near-collinear
         columns need. A generator is read once.
 
+    Attributes
+    ----------
+    rereadable : bool
+        Whether the batches can be read more than once.
+
     Examples
     --------
     >>> import numpy as np, sphering

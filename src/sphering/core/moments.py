@@ -27,7 +27,7 @@ _PUBLISHED_ROUNDING, _MOST_NEGATIVE = 0.01, 0.1
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Moments:
-    """All that a fit needs to know of some rows. `a + b` summarises the rows of both.
+    """All that a fit needs to know of some rows. `a + b` summarises the rows of both [1].
 
     Make one with `sphering.moments` or `Moments.from_covariance`, and pass it to `fit`.
 
@@ -38,7 +38,9 @@ class Moments:
     rows : int
         The number of rows whose weight is not zero.
     effective_rows : float
-        (Σ w)² / Σ w²: the number of unweighted rows that would give as steady a mean.
+        (Σ w)² / Σ w²: the number of unweighted rows that give the mean the same variance.
+    mean : ndarray of shape (d,)
+    covariance, correlation : ndarray of shape (d, d)
     shift, offset : ndarray of shape (d,)
         The mean is their sum. One float64 would round away what small batches add to a large mean.
     scatter : ndarray of shape (d, d)
@@ -47,6 +49,18 @@ class Moments:
         The columns' names, type and rounding.
     roundoff : float
         The unit roundoff of the products behind `scatter`.
+
+    Examples
+    --------
+    >>> import sphering
+    >>> total = sphering.moments([[0], [2]]) + sphering.moments([[4]])
+    >>> total.count, total.mean, total.covariance
+    (3.0, array([2.]), array([[4.]]))
+
+    References
+    ----------
+    .. [1] Chan, Golub and LeVeque (1983). Algorithms for computing the sample variance:
+       analysis and recommendations. The American Statistician 37, 242–247.
     """
 
     __module__ = "sphering"  # What a pickle names.
@@ -67,7 +81,28 @@ class Moments:
 
     @classmethod
     def from_covariance(cls, covariance: ArrayLike, mean: ArrayLike, count: float) -> Self:
-        """Describe `count` rows by their (d, d) `covariance`, with divisor count − 1, and mean."""
+        """Describe rows by their covariance and mean, such as published figures.
+
+        Parameters
+        ----------
+        covariance : array-like of shape (d, d)
+            With divisor count − 1. It must be symmetric and positive semidefinite, but for
+            rounding: variances up to four times the size of a negative eigenvalue are null.
+        mean : array-like of shape (d,)
+        count : float
+            The number of rows, which must exceed 1.
+
+        Returns
+        -------
+        Moments
+
+        Examples
+        --------
+        >>> import sphering
+        >>> given = sphering.Moments.from_covariance([[2, 1], [1, 2]], mean=[0, 0], count=100)
+        >>> sphering.PCA().fit(given).explained_variance_
+        array([3., 1.])
+        """
         given = np.asarray(covariance)
         if given.ndim != 2 or given.shape[0] != given.shape[1] or not given.size:
             raise ValueError(f"covariance has shape {given.shape}. Pass a square matrix.")

@@ -32,8 +32,8 @@ def choose_components(
     Returns
     -------
     dict
-        With the keys "parallel", "gavish-donoho", "kaiser", "broken-stick" and, unless there are
-        fewer rows than columns, "mle".
+        With the keys "parallel" [1], "gavish-donoho" [2], "kaiser", "broken-stick" and, unless
+        there are fewer rows than columns, "mle" [3].
 
     Examples
     --------
@@ -41,6 +41,15 @@ def choose_components(
     >>> import sphering
     >>> sphering.choose_components(load_wine().data, scale=True)["parallel"]
     3
+
+    References
+    ----------
+    .. [1] Horn (1965). A rationale and test for the number of factors in factor analysis.
+       Psychometrika 30, 179–185.
+    .. [2] Gavish and Donoho (2014). The optimal hard threshold for singular values is 4/√3.
+       IEEE Transactions on Information Theory 60, 5040–5053.
+    .. [3] Minka (2000). Automatic choice of dimensionality for PCA. Advances in Neural
+       Information Processing Systems 13, 598–604.
     """
     model = fit(Settings(scale=scale, missing=missing, sample_axis=sample_axis), X)
     return picks(model, patient=True)

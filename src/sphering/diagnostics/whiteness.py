@@ -23,6 +23,17 @@ def whiteness(Z: Any, rank: int | None = None, *, ddof: float = 1, missing: str 
         The covariance has divisor n − ddof.
     missing : {"error", "drop"}, default="error"
         With "drop", leave out the rows that have NaN, as those of a fit with that setting do.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import sphering
+    >>> Z = [[-2], [0], [2]]  # Its variance is 4.
+    >>> round(sphering.whiteness(Z), 6)
+    3.0
     """
     if missing not in ("error", "drop"):
         raise ValueError(f"missing={missing!r} is not allowed. Pass 'error' or 'drop'.")

@@ -52,24 +52,65 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
             It is never changed.
         y : ignored
         sample_weight : array-like of shape (n,), optional
-            How many copies of each row to count.
+            How many copies of each row to count. A row of weight 0 is ignored, even if it has NaN.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA().fit([[0], [4]], sample_weight=[1, 3]).mean_
+        array([3.])
         """
         self._fitted = fit(self._settings(), X, sample_weight)
         return self
 
     @available_if(lambda self: running.can_run(getattr(self, "missing", None)))  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add the rows of X to the fit. Takes what `fit` does, down to one row.
+        """Add the rows of X to the fit.
 
         This only adds to the moments. They are decomposed when a result is next asked for.
         Threads that call it on one estimator take turns.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`. One row is enough.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA().partial_fit([[0]]).partial_fit([[4]]).explained_variance_
+        array([8.])
         """
         with self.__dict__.setdefault("_adding", threading.Lock()):
             self._fitted = running.add(self._fitted, self._settings(), X, sample_weight)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit X, and return its scores. The same as `fit` and then `transform`."""
+        """Fit X, and return its scores. The same as `fit` and then `transform`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`. X is read at least twice, so it cannot be a generator.
+
+        Returns
+        -------
+        Z : array of shape (n, k)
+
+        Examples
+        --------
+        >>> from sphering import Whitener
+        >>> Whitener().fit_transform([[0], [2], [4]]).ravel()
+        array([-1.,  0.,  1.])
+        """
         settings = self._settings()
         settings.check()
         data = open_data(X, settings.sample_axis, sample_weight)
@@ -87,16 +128,24 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         return scores
 
     def transform(self, X: Any, out: Any = None) -> Any:
-        """Return the scores of the rows of X, of shape (n, k).
-
-        The result is float32 for float32, float16 and 8- or 16-bit integer input, and float64
-        otherwise.
+        """Return the scores of the rows of X.
 
         Parameters
         ----------
         X : array-like of shape (n, d), or any other rows that `fit` takes
         out : array, optional
-            Where to write them, in its own type: an array, a memory map, or X itself.
+            Where to write the scores, in its own type: an array, a memory map, or X itself.
+
+        Returns
+        -------
+        Z : array of shape (n, k), or of X's shape for ZCA, Cholesky, tiles and filters
+            float32 for float32, float16 and 8- or 16-bit integer input, and float64 otherwise.
+
+        Examples
+        --------
+        >>> from sphering import Whitener
+        >>> Whitener().fit([[0], [2], [4]]).transform([[8]])
+        array([[3.]])
         """
         model = self.model_
         if out is not None or self._library() == "default":
@@ -106,8 +155,6 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
         """Return the rows that have the scores Z, in the original units and shape.
 
-        If components were dropped, these are the least-squares reconstructions.
-
         Parameters
         ----------
         Z : array-like of shape (n, k)
@@ -115,6 +162,17 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
             The type of the result. For an integer type, values are rounded and clipped.
         out : array, optional
             Where to write the result, in its own type.
+
+        Returns
+        -------
+        X : array of shape (n, d), or (n, ...) as fitted
+            If components were dropped, these are the least-squares reconstructions.
+
+        Examples
+        --------
+        >>> from sphering import Whitener
+        >>> Whitener().fit([[0], [2], [4]]).inverse_transform([[3], [-3]], "uint8").tolist()
+        [[8], [0]]
         """
         model = self.model_
         if out is not None or self._library() == "default":
@@ -123,22 +181,74 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         return self._as_frame(model, run, model.open_scores(Z), scores=False)
 
     def reconstruct(self, X: Any) -> Any:
-        """Return `inverse_transform(transform(X))`, without holding the scores."""
+        """Return `inverse_transform(transform(X))`, without holding the scores.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+
+        Returns
+        -------
+        array of shape (n, d), or (n, ...) as fitted
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA(1).fit([[0, 0], [2, 2]]).reconstruct([[1, 3]])
+        array([[2., 2.]])
+        """
         model = self.model_
         if self._library() == "default":
             return model.reconstruct(X)
         return self._as_frame(model, model.reconstruct, model.open(X), scores=False)
 
     def reconstruction_error(self, X: Any) -> Any:
-        """Return each row's squared distance from its reconstruction, in the original units."""
+        """Return each row's squared distance from its reconstruction, in the original units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+
+        Returns
+        -------
+        float64 array of shape (n,)
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA(1).fit([[0, 0], [2, 2]]).reconstruction_error([[1, 3]])
+        array([2.])
+        """
         return self.model_.reconstruction_error(X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to `path`, as an `.npz` file that `sphering.load` reads."""
+        """Write the fitted model as an `.npz` file. `sphering.load` reads it, and has an example.
+
+        Parameters
+        ----------
+        path : str or path
+            No extension is added. An existing file is replaced only once the new one is whole.
+        """
         model_file.save(self.model_, path)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """Return the names of the scores. ZCA and Cholesky keep the names of the columns."""
+        """Return the names of the scores. ZCA and Cholesky keep the names of the columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The columns' names. They must equal `feature_names_in_`, if that exists.
+
+        Returns
+        -------
+        ndarray of str
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA().fit([[0, 1], [2, 2]]).get_feature_names_out().tolist()
+        ['pca0', 'pca1']
+        """
         layout, names = self._layout(), None
         if input_features is not None:
             names = tuple(map(str, input_features))
@@ -152,7 +262,23 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         return np.array(self.model_.output_names(names), dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what both directions return: "default" for arrays, "pandas" or "polars"."""
+        """Choose what `transform`, `inverse_transform` and `reconstruct` return.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, optional
+            "default" gives arrays, and the others give frames. None changes nothing.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA(1).set_output(transform="polars").fit_transform([[0, 1], [2, 2]]).columns
+        ['pca0']
+        """
         if transform is not None:
             if transform not in _CONTAINERS:
                 raise ValueError(

@@ -10,10 +10,25 @@ from sphering.files import model_file
 
 
 def load(path: str | os.PathLike[str]) -> Estimator:
-    """Return the fitted estimator that `save` or the command line's `--model` wrote to `path`.
+    """Return the fitted estimator in a model file. No code in the file is ever run.
 
-    It gives the same bits as the one that was saved. No code in the file is ever run. A file that
-    is damaged, foreign or from a newer release gets a ValueError.
+    Parameters
+    ----------
+    path : str or path
+        A file written by `save` or by the command line's `--model`. One that is damaged, foreign or
+        from a newer release gets a ValueError.
+
+    Returns
+    -------
+    PCA, Whitener, BlockWhitener or ConvWhitener
+        It gives the same bits as the one that was saved.
+
+    Examples
+    --------
+    >>> import sphering
+    >>> sphering.PCA(1).fit([[0, 0], [2, 2]]).save("model.npz")
+    >>> sphering.load("model.npz")
+    PCA(n_components=1)
     """
     model = model_file.load(path).model
     arguments, window = dict(vars(model.settings)), model.window

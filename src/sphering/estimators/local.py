@@ -30,6 +30,18 @@ class BlockWhitener(Estimator):
     epsilon, relative_epsilon, shrinkage, power, center, ddof, input_precision
         As in `Whitener`, for each tile.
 
+    Attributes
+    ----------
+    blocks_ : list of ndarray
+        Each block's b columns in a flattened sample.
+    whitening_, coloring_ : list of ndarray of shape (b, b)
+        Each block's whitening matrix and its inverse. If shared, just those of a whole tile.
+    explained_variance_ : list of ndarray of shape (b,)
+        Each block's principal variances. If shared, just those of a whole tile.
+    mean_ : ndarray of shape (d,), or (b,) if shared
+    rank_, n_features_in_, feature_names_in_, plan_, model_
+        As in `PCA`.
+
     Examples
     --------
     >>> import numpy as np, sphering
@@ -118,9 +130,9 @@ class BlockWhitener(Estimator):
 class ConvWhitener(Estimator):
     """Whiten images of any size with one filter across their channels, with no seams.
 
-    The filter is the middle pixel's part of the ZCA of all patches. It treats left as right and up
-    as down, and images are mirrored at their edges; so the cosine transform inverts it exactly.
-    It gives the fitted pixels unit variance, and leaves their neighbours almost uncorrelated.
+    The filter is the middle pixel's rows of the ZCA matrix of all patches [1], made symmetric along
+    each pixel axis. Images are mirrored at their edges, so the discrete cosine transform inverts it
+    exactly. It gives the fitted pixels unit variance, and leaves neighbours almost uncorrelated.
 
     Parameters
     ----------
@@ -131,6 +143,17 @@ class ConvWhitener(Estimator):
         The axis of X that holds the channels, if X has an axis beyond its samples and pixels.
     epsilon, relative_epsilon, shrinkage, power, center, ddof, input_precision
         As in `Whitener`, for the covariance of the patches.
+
+    Attributes
+    ----------
+    kernel_ : ndarray of shape (c, c, *kernel_size)
+        The filter, by output channel and then input channel.
+    mean_ : ndarray of shape (c,)
+        What is subtracted from each channel.
+    explained_variance_ : ndarray
+        The principal variances of the patches.
+    rank_, n_features_in_, feature_names_in_, plan_, model_
+        As in `PCA`.
 
     Examples
     --------
@@ -143,6 +166,11 @@ class ConvWhitener(Estimator):
     >>> Z = whitener.transform(flower[None])
     >>> np.array_equal(whitener.inverse_transform(Z, dtype="uint8")[0], flower)
     True
+
+    References
+    ----------
+    .. [1] Bell and Sejnowski (1997). The "independent components" of natural scenes are edge
+       filters. Vision Research 37, 3327–3338.
     """
 
     __module__ = "sphering"  # What a pickle names.

@@ -25,7 +25,7 @@ class PCA(SpectralEstimator):
         A count, the fraction of the variance to exceed, or a rule: "parallel", "gavish-donoho",
         "kaiser", "broken-stick" or "mle". By default, min(n, d).
     whiten : bool, default=False
-        Give the scores unit variance.
+        Give the scores unit variance. It can be changed after the fit.
     scale : bool, default=False
         Standardise the columns first. Use it when they are in different units.
     center : bool, default=True
@@ -35,23 +35,48 @@ class PCA(SpectralEstimator):
     sample_axis : {0, 1}, default=0
         With 1, data is taken and returned with its features in rows.
     missing : {"error", "drop", "impute"}, default="error"
-        What to do about NaN cells. "drop" fits the complete rows, and gives the others NaN results.
-        "impute" estimates them by regularised iterative PCA, in new rows too.
+        What to do about missing values (NaN). "drop" fits the complete rows, and gives the others
+        NaN results. "impute" estimates them by regularised iterative PCA [2], in new rows too.
     input_precision : {"float64", "float32", "float16", "bfloat16"}, optional
         The coarsest type that the data was ever stored in, if that is coarser than its own.
         Directions within that type's rounding are null, and `transform` accepts input of that type.
     svd_solver : {"auto", "covariance_eigh", "gram", "arpack", "full", "randomized"}
-        "auto" picks the quickest exact route; see `plan_`. Only "randomized" approximates.
+        "auto" picks the quickest exact route; see `plan_`. Only "randomized" [1] approximates.
     tol : float, default=0
         For "arpack", the relative residual to stop at, if that is stricter than the promised
         accuracy. With 0, rounding.
     iterated_power : int or "auto", default="auto"
     n_oversamples : int, default=10
-        For "randomized", the number of power iterations and of spare vectors.
+        For "randomized", the number of power iterations and of extra vectors.
     random_state : int or generator, optional
         The start of the iterative solvers. None means a fixed seed, so fits repeat.
     copy, power_iteration_normalizer
         Accepted for scikit-learn's sake. Input is never changed, and iterations use QR.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (k, d)
+        The principal axes, as orthonormal rows.
+    explained_variance_, explained_variance_ratio_, singular_values_ : ndarray of shape (k,)
+        The variance along each axis, its share of the total, and the data's singular value.
+    mean_, scale_ : ndarray of shape (d,)
+        What is subtracted from each column, and what it is then divided by.
+    correlations_ : ndarray of shape (d, k)
+        The correlation of each feature with each component.
+    noise_variance_ : float
+        The mean variance of the d − k dropped directions.
+    n_components_ : int
+    n_samples_ : int or float
+        The number of rows fitted, or the sum of their weights.
+    rank_ : int
+        How many of `explained_variance_` are not null.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (d,)
+        Only if the fitted columns had names.
+    plan_ : Plan
+        Which solver ran, why, and its passes and memory.
+    model_ : Model
+        The fitted model, in float64.
 
     Examples
     --------
@@ -63,6 +88,14 @@ class PCA(SpectralEstimator):
     array([0.925, 0.053])
     >>> pca.reconstruct(X[:1]).round(1)
     array([[5.1, 3.5, 1.4, 0.2]])
+
+    References
+    ----------
+    .. [1] Halko, Martinsson and Tropp (2011). Finding structure with randomness:
+       probabilistic algorithms for constructing approximate matrix decompositions. SIAM
+       Review 53, 217–288.
+    .. [2] Josse and Husson (2012). Handling missing values in exploratory multivariate data
+       analysis methods. Journal de la Société Française de Statistique 153, 79–99.
     """
 
     __module__ = "sphering"  # What a pickle names.
@@ -111,26 +144,94 @@ class PCA(SpectralEstimator):
         return model.cached(("whiten", self.whiten), lambda: _rewhitened(model, self.whiten))
 
     def get_covariance(self) -> Array:
-        """Return the covariance of probabilistic PCA, of shape (d, d), in the original units."""
+        """Return the covariance under probabilistic PCA, in the original units.
+
+        Returns
+        -------
+        ndarray of shape (d, d)
+            The kept variances along their axes, and `noise_variance_` in every other direction.
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA().fit([[0, 0], [1, 3], [2, 3]]).get_covariance()
+        array([[1. , 1.5],
+               [1.5, 3. ]])
+        """
         self._require_square()
         return self._narrowed(likelihood.covariance(self._spectrum))
 
     def get_precision(self) -> Array:
-        """Return the inverse of `get_covariance`, with null directions at their columns' scale."""
+        """Return the inverse of `get_covariance`.
+
+        Returns
+        -------
+        ndarray of shape (d, d)
+            A null direction is given the variance of its columns, so the result is finite.
+
+        Examples
+        --------
+        >>> from sphering import PCA
+        >>> PCA().fit([[0, 0], [1, 3], [2, 3]]).get_precision().round(2)
+        array([[ 4.  , -2.  ],
+               [-2.  ,  1.33]])
+        """
         self._require_square()
         return self._narrowed(likelihood.precision(self._spectrum))
 
     def score_samples(self, X: Any) -> Any:
-        """Return the log-likelihood of each row under probabilistic PCA, of shape (n,)."""
+        """Return the log-likelihood of each row under probabilistic PCA [1].
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+
+        Returns
+        -------
+        array of shape (n,)
+            In float64. It does not depend on `whiten`.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> PCA(2).fit(X).score_samples(X[:2]).round(2)
+        array([-1.78, -2.18])
+
+        References
+        ----------
+        .. [1] Tipping and Bishop (1999). Probabilistic principal component analysis. Journal of
+           the Royal Statistical Society B 61, 611–622.
+        """
         return self.model_.log_density(X)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return the mean of `score_samples`, over the rows that `missing="drop"` leaves."""
+        """Return the mean log-likelihood of the rows, as a grid search needs.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+        y : ignored
+
+        Returns
+        -------
+        float
+            The mean of `score_samples`; with `missing="drop"`, over the complete rows.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> round(PCA(2).fit(X).score(X), 2)
+        -2.7
+        """
         scores = on_host(self.score_samples(X))
         # Stacked, the two sums of a lazy array take one pass.
         total, count = np.asarray(np.stack([np.nansum(scores), np.sum(~np.isnan(scores))]))
         if not count:
-            raise ValueError("X has 0 sample(s) with all their cells. Pass some complete rows.")
+            raise ValueError("X has 0 sample(s) with no missing value. Pass some complete rows.")
         return float(total / count)
 
     def _require_square(self) -> None:

@@ -70,31 +70,97 @@ class SpectralEstimator(Estimator):
         return self._matrix("correlations", lambda: meaning.correlations(self))
 
     def summary(self) -> VarianceTable:
-        """Return the components' variances and shares, as a table for a terminal or a notebook."""
+        """Return the components' variances and shares, as a table for a terminal or a notebook.
+
+        Returns
+        -------
+        VarianceTable
+            With the arrays `variance`, `std`, `share` and `cumulative`, and the `dropped` variance.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> PCA(2).fit(X).summary().cumulative.round(3)
+        array([0.925, 0.978])
+        """
         return summary(self)
 
     def contributions(self, X: Any = None) -> Array:
-        """Return the share of each component's variance that each feature gives, of shape (d, k).
+        """Return the share of each component's variance that each feature, or each row, gives.
 
-        With X, return the share that each of its rows gives, of shape (n, k).
+        Parameters
+        ----------
+        X : array-like of shape (n, d), optional
+            The rows to describe, in place of the features.
+
+        Returns
+        -------
+        ndarray of shape (d, k), or (n, k) with X
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> PCA(1).fit(X).contributions().ravel().round(2)
+        array([0.13, 0.01, 0.73, 0.13])
         """
         return meaning.contributions(self, X)
 
     def qualities(self, X: Any = None) -> Array:
-        """Return the share of each feature that each component represents (cos²), of shape (d, k).
+        """Return the share of each feature, or each row, that each component represents (cos²).
 
-        With X, return that of each of its rows, of shape (n, k).
+        Parameters
+        ----------
+        X : array-like of shape (n, d), optional
+            The rows to describe, in place of the features.
+
+        Returns
+        -------
+        ndarray of shape (d, k), or (n, k) with X
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> PCA(1).fit(X).qualities().ravel().round(2)
+        array([0.81, 0.16, 1.  , 0.93])
         """
         return meaning.qualities(self, X)
 
     def loss(self, X: Any) -> Loss:
-        """Return the squared error of the reconstruction: `by_k`, `by_feature` and `by_row`."""
+        """Return the squared error of the reconstruction of X, in the original units.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d), or any other rows that `fit` takes
+
+        Returns
+        -------
+        Loss
+            With `by_k` (k + 1,), a row's mean error if 0, 1, … k components are kept;
+            `by_feature` (d,), each column's mean error; and `by_row` (n,).
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> PCA(2).fit(X).loss(X).by_k.round(3)
+        array([4.542, 0.342, 0.101])
+        """
         return loss(self, X)
 
     def outliers(
         self, X: Any, alpha: float = 0.01, *, fitted: Any = None, sample_weight: Any = None
     ) -> Outliers:
-        """Return each row's Hotelling's `t2` and residual `q`, with `t2_limit` and `q_limit`.
+        """Find outliers by Hotelling's T² and the squared residual Q, with their control limits.
+
+        T²'s limit comes from a Beta distribution for the fitted rows, and from F for new ones [1].
+        Q [2] is given a shifted, scaled χ² distribution with its first three moments.
 
         Parameters
         ----------
@@ -106,6 +172,27 @@ class SpectralEstimator(Estimator):
             set Q's limit more exactly than the fit's own estimate does.
         sample_weight : array-like, optional
             The weights that the fitted rows had: those of `fitted` or, without it, of X.
+
+        Returns
+        -------
+        Outliers
+            With `t2`, `q` and `flagged`, of shape (n,); `t2_limit` and `q_limit`; `worst`, the
+            flagged rows' numbers; and `t2_by_feature` and `q_by_feature`, of shape (n, d).
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from sphering import PCA
+        >>> X = load_iris().data
+        >>> PCA(2).fit(X).outliers([[5.8, 3.0, 3.8, 1.2], [5.8, 3.0, 3.8, 9.0]]).flagged
+        array([False,  True])
+
+        References
+        ----------
+        .. [1] Tracy, Young and Mason (1992). Multivariate control charts for individual
+           observations. Journal of Quality Technology 24, 88–95.
+        .. [2] Jackson and Mudholkar (1979). Control procedures for residuals associated with
+           principal component analysis. Technometrics 21, 341–349.
         """
         return outliers(self, X, alpha, fitted=fitted, sample_weight=sample_weight)
 

@@ -19,15 +19,32 @@ class Whitener(SpectralEstimator):
     method : {"zca", "pca", "zca-cor", "pca-cor", "cholesky"}, default="zca"
         "zca" stays closest to the input. "pca" puts the strongest axis first. The "-cor" forms
         standardise the columns first. With "cholesky", output j depends on columns 1 to j only.
+        The names follow [1].
     n_components : int, float or str, optional
         As in `PCA`. ZCA rotates back to d outputs of rank k. Cholesky refuses it.
     epsilon, relative_epsilon : float, default=0
         `epsilon + relative_epsilon × largest variance` is added to each variance.
     shrinkage : float from 0 to 1 or "oas", optional
-        Pull the correlations toward zero, before `epsilon` is added. Units do not matter to it.
+        Shrink the correlations toward zero, whatever the columns' units, before `epsilon` is
+        added. "oas" picks the amount by oracle approximating shrinkage [2].
     power : float from 0 to 2, default=1
         The power of the gains: 1 whitens, 0.5 goes half way, and 0 only rotates.
     center, ddof, sample_axis, missing, input_precision, svd_solver, random_state
+        As in `PCA`.
+
+    Attributes
+    ----------
+    whitening_ : ndarray of shape (outputs, d), or LinearOperator
+        The whitening matrix W. That of wide data is kept factored.
+    coloring_ : ndarray of shape (d, outputs), or LinearOperator
+        The inverse of W.
+    shrinkage_ : float
+        The shrinkage that was applied.
+    components_, explained_variance_, explained_variance_ratio_, singular_values_, noise_variance_
+        As in `PCA`; of the standardised columns for the "-cor" methods, and after any shrinkage.
+    mean_, scale_, correlations_, n_components_, n_samples_, rank_
+        As in `PCA`.
+    n_features_in_, feature_names_in_, plan_, model_
         As in `PCA`.
 
     Examples
@@ -38,6 +55,13 @@ class Whitener(SpectralEstimator):
     >>> whitener = sphering.Whitener("zca-cor").fit(X)
     >>> sphering.whiteness(whitener.transform(X)) < 1e-12
     True
+
+    References
+    ----------
+    .. [1] Kessy, Lewin and Strimmer (2018). Optimal whitening and decorrelation. The American
+       Statistician 72, 309–314.
+    .. [2] Chen, Wiesel, Eldar and Hero (2010). Shrinkage algorithms for MMSE covariance
+       estimation. IEEE Transactions on Signal Processing 58, 5016–5029.
     """
 
     __module__ = "sphering"  # What a pickle names.

@@ -1,4 +1,4 @@
-"""Model maps that run without this package: in PyTorch, ONNX and FAISS.
+"""Fitted maps that run without this package: in PyTorch, ONNX and FAISS.
 
 Each export takes samples in rows, and subtracts the mean before it multiplies. Each library is
 imported only when its export is called.
@@ -28,7 +28,20 @@ def to_torch(est: Any, *, dtype: Any = None, shape: tuple[int, ...] | None = Non
     dtype : torch.float32 or torch.float64, optional
         The type of the buffers. By default, that in which `transform` multiplies the fitted data.
     shape : tuple of int, optional
-        That of one sample, for a model that serves images of any size. By default, the fitted.
+        The shape of one sample, for a model that takes images of any size. By default, as fitted.
+
+    Returns
+    -------
+    torch.nn.Module
+        It holds the map in buffers, and passes gradients to its input.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from sphering import PCA, export
+    >>> pca = PCA(1).fit([[0, 0], [3, 4]])
+    >>> export.to_torch(pca)(torch.tensor([[3.0, 4.0]]))
+    tensor([[2.5000]])
     """
     _require("torch", "to_torch")
     from sphering.export.torch_module import module_of
@@ -49,8 +62,18 @@ def to_onnx(
     inverse : bool, default=False
         Write the inverse transform, from "Z" to "X".
     dtype : {"float32", "float64"}, optional
-        The type of the graph's input and output. By default float32, unless rounding the fitted
-        data to float32 would move a score by over 1e-3 of the largest one's standard deviation.
+        The type of the graph's input and output. By default float32; but float64 if the fitted
+        data is outside float32's range, or if rounding it to float32 would move a score by over
+        1e-3 of the largest score's standard deviation.
+
+    Examples
+    --------
+    >>> import numpy as np, onnxruntime
+    >>> from sphering import PCA, export
+    >>> pca = PCA(1).fit([[0, 0], [3, 4]])
+    >>> export.to_onnx(pca, "map.onnx")
+    >>> onnxruntime.InferenceSession("map.onnx").run(None, {"X": np.float32([[3, 4]])})[0]
+    array([[2.5]], dtype=float32)
     """
     _require("onnx", "to_onnx")
     from sphering.export.onnx_graph import write
@@ -61,15 +84,31 @@ def to_onnx(
 
 
 def to_faiss(est: Any, index: Any = None) -> Any:
-    """Return a `faiss.IndexPreTransform` that maps vectors and queries on their way to `index`.
+    """Put the fitted map in front of a FAISS index, for vectors and queries alike.
 
-    Its `reconstruct` gives vectors in the original space.
+    FAISS computes in float32, so a model whose scores that would spoil is refused.
 
     Parameters
     ----------
     est : fitted PCA or Whitener
     index : faiss.Index, optional
         An index of as many dimensions as the scores have. By default, an exact Euclidean one.
+
+    Returns
+    -------
+    faiss.IndexPreTransform
+        It takes vectors in the original space, and its `reconstruct` returns them there.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sphering import PCA, export
+    >>> X = np.float32([[0, 0], [3, 4]])
+    >>> index = export.to_faiss(PCA(1).fit(X))
+    >>> index.add(X)
+    >>> distances, neighbours = index.search(np.float32([[2, 3]]), 1)
+    >>> neighbours.tolist()
+    [[1]]
     """
     _require("faiss", "to_faiss")
     from sphering.export.faiss_chain import wrap
