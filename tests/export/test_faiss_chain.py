@@ -68,3 +68,14 @@ def test_a_square_matrix_too_large_for_memory_is_refused(monkeypatch):
     with pytest.raises(MemoryError, match="method='pca' and a small n_components"):
         export.to_faiss(whitener)
     assert export.to_faiss(reduced).d == 3000
+
+
+def test_timestamps_are_refused_unless_the_fit_allows_for_float32():
+    X = np.random.default_rng(0).normal(size=(200, 2)) * [30, 1] + [1.7e9, 0]
+    whitener = Whitener().fit(X)
+    with pytest.raises(ValueError, match=r"FAISS takes only float32.*input_precision='float32'"):
+        export.to_faiss(whitener)
+    assert export.to_faiss(Whitener(input_precision="float32").fit(X)).d == 2
+    plain = faiss.IndexFlatL2(2)
+    plain.add(whitener.transform(X))
+    assert_array_equal(plain.search(whitener.transform(X[:3]), 1)[1].ravel(), [0, 1, 2])

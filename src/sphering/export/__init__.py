@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sphering.core.precision import DOUBLE, SINGLE, DType, InputPrecision, fits_single
+from sphering.core.rounding import REFUSED_ERROR
 from sphering.model.model import Model, Sized, unwrapped
 
 __all__ = ["to_faiss", "to_onnx", "to_torch"]
@@ -115,9 +116,12 @@ def to_faiss(est: Any, index: Any = None) -> Any:
 
     model = _model_of(est)
     wrapped = wrap(_matrix_map(model, "FAISS").map, index)
-    model.rounding_guard(model.map).check(
-        model.layout._replace(precision=InputPrecision.of(SINGLE))
-    )
+    if model.rounding_guard(model.map).exceeds(InputPrecision.of(SINGLE), REFUSED_ERROR):
+        raise ValueError(
+            "FAISS takes only float32, and rounding the fitted data to that would move the scores "
+            f"by over {REFUSED_ERROR:g} of their standard deviation. Add est.transform(X) to a "
+            "plain index, or fit with input_precision='float32'."
+        )
     return wrapped
 
 

@@ -2,10 +2,10 @@
 
 FAISS undoes a linear step by its transpose. That inverts a rotation, but would apply a whitening
 twice. Only `RemapDimensionsTransform` differs between the directions: forward it copies a value to
-several places, and back it takes the last of them. With a = W y and b = Cᵀ y, for the inverse C:
+several places, and in reverse it takes the last of them. With a = W y and b = Cᵀ y, for the inverse C:
 
 =======  =======================  =======================
-step     forward                  back, from the bottom
+step     forward                  inverse, bottom first
 =======  =======================  =======================
 stack    y → (a, b)               (0, z) → C z
 copy     (a, b) → (a, b, b, a)    (z, −z, z, 0) → (0, z)
