@@ -106,8 +106,8 @@ previews = _image(
 )
 
 _MISSING = {
-    "drop": "leave out rows with missing cells, even if that is over a fifth.",
-    "impute": "estimate those cells.",
+    "drop": "leave out rows with missing values, even if that is over a fifth.",
+    "impute": "estimate those values.",
 }
 
 
