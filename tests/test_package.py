@@ -1,5 +1,8 @@
+import re
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -24,3 +27,10 @@ def test_every_public_name_exists():
     assert all(hasattr(sphering, name) for name in sphering.__all__)
     with pytest.raises(AttributeError, match="Pca"):
         sphering.Pca  # noqa: B018
+
+
+def test_no_two_classes_share_a_name():
+    texts = (path.read_text("utf-8") for path in Path(sphering.__file__).parent.rglob("*.py"))
+    names = Counter(name for text in texts for name in re.findall(r"^class (\w+)", text, re.M))
+    assert "PCA" in names
+    assert [name for name, count in names.items() if count > 1] == []

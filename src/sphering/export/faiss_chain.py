@@ -2,7 +2,8 @@
 
 FAISS undoes a linear step by its transpose. That inverts a rotation, but would apply a whitening
 twice. Only `RemapDimensionsTransform` differs between the directions: forward it copies a value to
-several places, and in reverse it takes the last of them. With a = W y and b = Cᵀ y, for the inverse C:
+several places, and in reverse it takes the last of them. With a = W y and b = Cᵀ y, for the
+inverse C:
 
 =======  =======================  =======================
 step     forward                  inverse, bottom first

@@ -1,8 +1,8 @@
 """Tables as people save them, read and written in batches.
 
-A reader (`delimited`, `workbook`, `columnar`) turns a file into a `CellGrid`: a header and blocks
-of `Cells`. One pass over the grid, the `survey`, settles which columns hold numbers and which hold
-labels. The result is a `DataTable`, which hands out `Batch`es as often as it is asked.
+A reader (`delimited`, `workbook`, `columnar`) turns a file into a `CellGrid`: a header and
+`CellBlock`s. One pass over the grid, the `survey`, settles which columns hold numbers and which
+hold labels. The result is a `DataTable`, which hands out `Batch`es as often as it is asked.
 """
 
 from sphering.files.tables.errors import TableError

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sphering.core.precision import DOUBLE
 from sphering.files.tables import limits
-from sphering.files.tables.cells import CellGrid, Cells
+from sphering.files.tables.cells import CellBlock, CellGrid
 from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Indices, Kind, Mask, apply_marks
 from sphering.files.tables.options import ReadOptions, as_ranges
@@ -44,7 +44,7 @@ def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], Non
     dtypes = [grid.narrow.get(j, DOUBLE) for j in features.tolist()]
     dtype = np.result_type(*set(dtypes))
 
-    def convert(cells: Cells) -> Batch:
+    def convert(cells: CellBlock) -> Batch:
         values = _values(cells, features, comma).astype(dtype, copy=False)
         columns = [cells.column(j).alias(names[j]) for j in labels.tolist()]
         has_missing = np.isnan(cells.sums[features]).any()
@@ -94,11 +94,11 @@ def assemble(grid: CellGrid, options: ReadOptions, progress: Callable[[int], Non
 
 def _surveyed(
     rows: DataRows, options: ReadOptions, progress: Callable[[int], None]
-) -> tuple[Survey, list[Cells] | None]:
+) -> tuple[Survey, list[CellBlock] | None]:
     """The survey of one reading and, if they are worth keeping, its blocks."""
     survey, size = Survey(rows.grid, options), 0
     least = 8 * rows.grid.height * rows.grid.width
-    kept: list[Cells] | None = [] if _worth_keeping(least, rows.grid.width) else None
+    kept: list[CellBlock] | None = [] if _worth_keeping(least, rows.grid.width) else None
     for cells in rows.blocks(lambda: survey.hints):
         survey.add(cells)
         progress(len(cells))
@@ -128,7 +128,7 @@ def _joined(batches: Iterator[Batch]) -> Iterator[Batch]:
         )
 
 
-def _size(cells: Cells) -> int:
+def _size(cells: CellBlock) -> int:
     """The memory that a block holds on to. Each cell of text has a 16-byte view as well."""
     stored = sum(column.estimated_size() for column in cells.originals.values())
     return int(cells.values.nbytes + cells.text.estimated_size() + 17 * len(cells.text) + stored)
@@ -139,7 +139,7 @@ def _worth_keeping(size: int, width: int) -> bool:
     return size <= max(limits.KEPT_BYTES, 8 * width**2) and limits.fits_in_memory(size)
 
 
-def _values(cells: Cells, features: Indices, comma: Mask) -> NDArray[Any]:
+def _values(cells: CellBlock, features: Indices, comma: Mask) -> NDArray[Any]:
     """The `features` of a block, with thousands separators settled."""
     values = cells.values
     if (cells.kinds >= Kind.POINT_OR_THOUSANDS).any():

@@ -32,7 +32,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Cells:
+class CellBlock:
     """A block of n rows and w columns, of which t were read as text.
 
     Attributes
@@ -226,7 +226,7 @@ class CellGrid:
     form: Callable[[], str]
     width: int
     header: list[str] | None
-    blocks: Callable[[Callable[[], Hints]], Iterator[Cells]]
+    blocks: Callable[[Callable[[], Hints]], Iterator[CellBlock]]
     height: int = 0
     above: dict[int, str] = field(default_factory=dict)
     typed: bool = False

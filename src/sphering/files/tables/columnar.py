@@ -11,7 +11,7 @@ import polars as pl
 
 from sphering.core.precision import DType
 from sphering.files.tables import limits
-from sphering.files.tables.cells import CellGrid, Cells, Hints
+from sphering.files.tables.cells import CellBlock, CellGrid, Hints
 from sphering.files.tables.errors import TableError, damaged
 from sphering.files.tables.options import ReadOptions
 
@@ -49,11 +49,11 @@ def columnar_grid(path: Path, form: str, options: ReadOptions) -> CellGrid:
         raise TableError("The table has no columns.")
     step = max(_FEWEST_ROWS, limits.BLOCK_BYTES // 4 // len(schema))
 
-    def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
+    def blocks(hints: Callable[[], Hints]) -> Iterator[CellBlock]:
         with damaged(form, OSError):
             for index, stored in enumerate(_blocks(source, height, step)):
                 frame, point = pl.DataFrame(list(map(_number_or_text, stored))), hints().point
-                cells = Cells.from_frame(frame, index * step + 1 + np.arange(len(frame)), point)
+                cells = CellBlock.from_frame(frame, index * step + 1 + np.arange(len(frame)), point)
                 yield replace(cells, originals={j: c for j, c in enumerate(stored) if not point[j]})
 
     return CellGrid(

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.cells import CellGrid, Cells, Hints
+from sphering.files.tables.cells import CellBlock, CellGrid, Hints
 from sphering.files.tables.decoding import EDGE_BYTES, TextFile
 from sphering.files.tables.dialect import Dialect
 from sphering.files.tables.errors import TableError
@@ -25,7 +25,7 @@ from sphering.files.tables.sniffing import sniff
 
 Block = TypeVar("Block")
 
-Parsed = Callable[[], Cells]
+Parsed = Callable[[], CellBlock]
 """A block that has been split into cells. Calling it reads them."""
 
 _FEWEST_PREVIEW_LINES = 12
@@ -53,7 +53,7 @@ def text_grid(path: Path, options: ReadOptions) -> CellGrid:
     layout, dialect = found.layout, found.dialect
     layout.check()
 
-    def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
+    def blocks(hints: Callable[[], Hints]) -> Iterator[CellBlock]:
         for parsed in _ahead(_blocks(file, dialect, found.line, hints)):
             cells = parsed()
             is_escaped = cells.text.str.starts_with("'").any()
@@ -156,7 +156,7 @@ def _fitted(rows: list[list[str]], lines: Indices, hints: Hints) -> Iterator[Par
             f"{lines[shortest]:,} does. Check its line ends, or name its --separator."
         )
     for i in range(0, len(rows), step):
-        yield partial(Cells.from_rows, rows[i : i + step], lines[i : i + step], hints.point)
+        yield partial(CellBlock.from_rows, rows[i : i + step], lines[i : i + step], hints.point)
 
 
 def _count_lines(chunk: bytes) -> int:
@@ -175,7 +175,7 @@ def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, lines: Indices)
     if not quote and len(lines) < min(width, _FEWEST_FRAME_ROWS):
         rows = pl.Series(chunk.decode().split("\n")[:-1]).str.split(dialect.separator)
         is_even = (rows.list.len() == width).all()
-        return partial(Cells.from_long_rows, rows.explode(), lines, hints) if is_even else None
+        return partial(CellBlock.from_long_rows, rows.explode(), lines, hints) if is_even else None
     if quote and len(lines) < _FEWEST_QUOTED_ROWS:
         return None
     if quote and f"{dialect.separator} {quote}".encode() in chunk:
@@ -207,5 +207,5 @@ def _parse_regular(chunk: bytes, dialect: Dialect, hints: Hints, lines: Indices)
             ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
             is_row = np.diff(ends, prepend=-1) > 1
             frame, lines = frame.filter(is_row), lines[is_row]
-        return partial(Cells.from_frame, frame, lines, hints.point)
+        return partial(CellBlock.from_frame, frame, lines, hints.point)
     return None

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from sphering.files.tables.cells import CellGrid, Cells, Hints
+from sphering.files.tables.cells import CellBlock, CellGrid, Hints
 from sphering.files.tables.errors import TableError, listed, quoted
 from sphering.files.tables.numbers import UNMEASURED, Kind, Mask
 from sphering.files.tables.options import ReadOptions, as_ranges, in_ranges
@@ -56,7 +56,7 @@ class DataRows:
             return read()
         return result
 
-    def blocks(self, hints: Callable[[], Hints]) -> Iterator[Cells]:
+    def blocks(self, hints: Callable[[], Hints]) -> Iterator[CellBlock]:
         """Yield blocks that have at least one row."""
         blocks = filter(len, map(self._wanted, self.grid.blocks(hints)))
         for cells in blocks if self._is_settled else self._searching(blocks):
@@ -73,7 +73,7 @@ class DataRows:
                 self.last_line = cells.lines[-1]
                 yield cells
 
-    def _wanted(self, cells: Cells) -> Cells:
+    def _wanted(self, cells: CellBlock) -> CellBlock:
         cells = cells.where(~in_ranges(cells.lines, self.options.skip_rows, self.grid.prefix))
         is_empty = cells.empty_rows()
         is_blank = is_empty & (cells.excess == 0) & (self.grid.width > 1)
@@ -82,16 +82,16 @@ class DataRows:
         is_sample = (is_blank | np.isinf(self.blank_until)) & (cells.lines < self.blank_until)
         return cells.where(~is_empty | is_sample | self._kept(cells))
 
-    def _kept(self, cells: Cells) -> Mask:
+    def _kept(self, cells: CellBlock) -> Mask:
         return in_ranges(cells.lines, self.options.keep_rows, self.grid.prefix)
 
-    def _searching(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
+    def _searching(self, blocks: Iterator[CellBlock]) -> Iterator[CellBlock]:
         """Pass `blocks` on, holding back one that has notes or totals until the next has come."""
         finder, passed = TotalFinder(self.grid.width), 0
-        held: Cells | None = None
-        notes: Cells | None = None
+        held: CellBlock | None = None
+        notes: CellBlock | None = None
 
-        def search(cells: Cells) -> bool:
+        def search(cells: CellBlock) -> bool:
             # Scores are samples, whatever they are called.
             return finder.add(cells, self._kept(cells) | self.options.keep_empty_rows)
 
@@ -124,7 +124,7 @@ class DataRows:
             yield held
 
 
-def _first_note(cells: Cells, kept: Mask) -> int:
+def _first_note(cells: CellBlock, kept: Mask) -> int:
     """Where the notes at the end of `cells` begin. A row that has the shape of data is none."""
     start, filled = len(cells), np.flatnonzero(~cells.empty_rows())
     if not filled.size or not (cells.kinds[filled[-1]] == Kind.TEXT).any():

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from sphering.files.tables.cells import CellGrid, Cells, Hints
+from sphering.files.tables.cells import CellBlock, CellGrid, Hints
 from sphering.files.tables.errors import TableError, listed, quoted
 from sphering.files.tables.numbers import UNCALCULATED, Floats, Indices, Kind, Mask
 from sphering.files.tables.options import ReadOptions
@@ -51,7 +51,7 @@ class Survey:
         self._index = np.arange(grid.width) < named.argmax()
 
     @np.errstate(all="ignore")
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: CellBlock) -> None:
         """Take in the next block, and settle the columns that it leaves in no doubt."""
         self._count(cells)
         self.symbols.add(cells)
@@ -74,7 +74,7 @@ class Survey:
             tidy=self.counts[Kind.MISSING] == 0,
         )
 
-    def _count(self, cells: Cells) -> None:
+    def _count(self, cells: CellBlock) -> None:
         columns = cells.text_columns
         typed = np.ones(self.grid.width, bool)
         typed[columns] = False
@@ -101,7 +101,7 @@ class Survey:
                     self.examples[kind, j] = (line, text)
             self.counts[kind, columns] += count
 
-    def _follow_whole_numbers(self, cells: Cells) -> None:
+    def _follow_whole_numbers(self, cells: CellBlock) -> None:
         """Track which columns hold only whole numbers, and which of those count or date rows."""
         if not self.rows:
             self._origin = cells.values[0].copy()

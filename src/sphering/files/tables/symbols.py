@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from sphering.files.tables.cells import Cells
+from sphering.files.tables.cells import CellBlock
 from sphering.files.tables.errors import quoted
 from sphering.files.tables.numbers import CURRENCY, Indices, Kind
 
@@ -17,7 +17,7 @@ class Symbols:
         # The cells that are known to be percentages. Zero is the same on either scale.
         self._percentages = np.zeros(width, np.int64)
 
-    def add(self, cells: Cells) -> None:
+    def add(self, cells: CellBlock) -> None:
         """Take in the next block."""
         columns, n = cells.text_columns, len(cells)
         if not (cells.kinds >= Kind.PLAIN).any():

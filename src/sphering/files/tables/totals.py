@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from sphering.files.tables.cells import Cells
+from sphering.files.tables.cells import CellBlock
 from sphering.files.tables.numbers import Floats, Kind, Mask, apply_marks
 
 _TOTAL = r"(?:grand |overall |row |sub-? ?)?totals?|totale|summe|gesamt|[合总小]计"
@@ -64,11 +64,11 @@ class TotalFinder:
         self._state = np.zeros((3, width))
         self._starts = deque([self._state.copy()], _MOST_GROUPS)
         self._suspects: dict[int, _Suspect] = {}
-        self._ends: list[tuple[Cells, Mask]] = []
+        self._ends: list[tuple[CellBlock, Mask]] = []
         self._misses: Counter[str] = Counter()
 
     @np.errstate(all="ignore")
-    def add(self, cells: Cells, kept: Mask) -> bool:
+    def add(self, cells: CellBlock, kept: Mask) -> bool:
         """Take in a block, whose `kept` rows (n,) are data. Returns whether it has a suspect."""
         values, done = _by_mark(cells), 0
         places = cells.matching(_SUSPECT, (cells.kinds == Kind.TEXT) & ~kept[:, None])
@@ -97,7 +97,7 @@ class TotalFinder:
             self._state += _sums(values[:, done:])
         return bool(labels)
 
-    def _check(self, cells: Cells, row: int, name: str | None, runs: Floats) -> _Suspect:
+    def _check(self, cells: CellBlock, row: int, name: str | None, runs: Floats) -> _Suspect:
         """Compare `row` with the sums of `runs` (r, 3, w) and, under a bare name, their means."""
         figures = _by_mark(cells.take(np.array([row])))[:, 0]
         filled = np.isfinite(figures[0])
@@ -167,7 +167,7 @@ class TotalFinder:
         return doubts
 
 
-def _statistics(cells: Cells, kept: Mask, totals: dict[int, str]) -> dict[int, str]:
+def _statistics(cells: CellBlock, kept: Mask, totals: dict[int, str]) -> dict[int, str]:
     """The last rows, if they are called SD, Min and the like. Their figures are not checked."""
     found: dict[int, str] = {}
     has_statistic = is_clear = False
@@ -184,7 +184,7 @@ def _statistics(cells: Cells, kept: Mask, totals: dict[int, str]) -> dict[int, s
     return found if has_statistic and is_clear and len(found) > 1 else {}
 
 
-def _is_unique(cells: Cells, row: int) -> bool:
+def _is_unique(cells: CellBlock, row: int) -> bool:
     return (cells.text == cells.label(row)).sum() <= 1
 
 
@@ -215,7 +215,7 @@ def _sums(values: Floats) -> Floats:
     return np.array([sums[0], sums[-1], (~np.isnan(values[0])).sum(axis=0)])
 
 
-def _by_mark(cells: Cells) -> Floats:
+def _by_mark(cells: CellBlock) -> Floats:
     """The values under a decimal point and under a comma, (2, n, w); (1, n, w) if all the same."""
     if not (cells.kinds >= Kind.POINT_OR_THOUSANDS).any():
         return cells.values[None]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.cells import CellGrid, Cells, Hints
+from sphering.files.tables.cells import CellBlock, CellGrid, Hints
 from sphering.files.tables.decoding import EDGE_BYTES
 from sphering.files.tables.errors import TableError
 from sphering.files.tables.numbers import Indices, Kind, Mask
@@ -30,7 +30,7 @@ class _Whole:
         # Every cell's text is kept, but spellings matter here only for the totals' decimal mark.
         hints = Hints.none(grid.width)
         hints.point[:] = not grid.typed and grid.separator != ";" and rows.options.decimal != ","
-        blocks: list[Cells] = []
+        blocks: list[CellBlock] = []
         for cells in rows.blocks(lambda: hints):
             blocks.append(cells)
             _check_size(sum(map(len, blocks)), grid.width)
@@ -74,7 +74,7 @@ def transposed(grid: CellGrid, options: ReadOptions) -> CellGrid:
     samples = np.flatnonzero(~is_names & ((numbers + words > 0) | named | options.keep_empty_rows))
     has_labels = int(grid.header is not None)
 
-    def block(chosen: Indices, point: Mask) -> Cells:
+    def block(chosen: Indices, point: Mask) -> CellBlock:
         is_text = ~point
         is_text[has_labels:] |= (whole.kinds[:, chosen] != Kind.PLAIN).any(axis=1)
         text = whole.text(np.flatnonzero(is_text[has_labels:]), chosen)
@@ -82,9 +82,9 @@ def transposed(grid: CellGrid, options: ReadOptions) -> CellGrid:
             text = pl.concat([pl.Series([header[j] for j in chosen]), text])
         values = np.empty((len(chosen), len(point)))
         values[:, has_labels:] = whole.values.T[chosen]
-        return Cells.from_parts(values, is_text, text, chosen + 1, point)
+        return CellBlock.from_parts(values, is_text, text, chosen + 1, point)
 
-    def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
+    def blocks(hints: Callable[[], Hints]) -> Iterator[CellBlock]:
         return (block(chosen, hints().point) for chosen in _parts(samples, len(lines)))
 
     features = [f"x{i + 1}" for i in range(len(lines))] if has_labels else None
@@ -121,7 +121,7 @@ def _parts(samples: Indices, features: int) -> list[Indices]:
     return [first, *np.array_split(rest, -(-len(rest) // step))]
 
 
-def _all_text(cells: Cells) -> pl.Series:
+def _all_text(cells: CellBlock) -> pl.Series:
     if not cells.originals:
         return cells.text
     # By way of float64, so that float32 values keep all their digits.

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from sphering.files.tables import limits
-from sphering.files.tables.cells import CellGrid, Cells, Hints
+from sphering.files.tables.cells import CellBlock, CellGrid, Hints
 from sphering.files.tables.errors import TableError, damaged, listed, quoted
 from sphering.files.tables.layout import Preview, TableStart, find_layout
 from sphering.files.tables.numbers import UNCALCULATED
@@ -86,13 +86,13 @@ def _sheet_grid(
     if layout is None:
         return None
 
-    def blocks(hints: Callable[[], Hints]) -> Iterator[Cells]:
+    def blocks(hints: Callable[[], Hints]) -> Iterator[CellBlock]:
         step = max(_FEWEST_PREVIEW_ROWS, limits.BLOCK_BYTES // 8 // frame.width)
         # A short last block could part the notes from the table's end, so it joins the one before.
         starts = range(layout.start, max(len(frame) - step // 2, layout.start + 1), step)
         for start, stop in zip(starts, [*starts[1:], len(frame)], strict=True):
             rows = frame[start:stop]
-            yield Cells.from_frame(rows, start + 1 + np.arange(len(rows)), hints().point)
+            yield CellBlock.from_frame(rows, start + 1 + np.arange(len(rows)), hints().point)
 
     grid = CellGrid(
         form=lambda: f"sheet {quoted(name)}",
