@@ -104,10 +104,11 @@ def test_the_command_converts_and_then_copies(tmp_path):
         (b"", "new", "cannot be converted (EOFError)"),
         ((STORED / "old.changed.pickle").read_bytes()[:900], "new", "cannot be converted"),
         (b"cabsent_module\nModel\n.", "new", "No module named 'absent_module'"),
+        (b"csphering.sources.batches\nBatches\n.", "new", "only estimators and Moments"),
         ((STORED / "old.moments.pickle").read_bytes(), "old", "is the file to convert"),
         ((STORED / "old.moments.pickle").read_bytes(), "absent/new", "No such file"),
     ],
-    ids=["absent", "text", "empty", "cut short", "unknown class", "same file", "no folder"],
+    ids=["absent", "text", "empty", "cut short", "unknown class", "ours", "same file", "no folder"],
 )
 def test_a_failure_is_one_line_and_changes_no_file(tmp_path, capsys, content, target, message):
     files = {"new": b"kept"} | ({} if content is None else {"old": content})
@@ -117,3 +118,9 @@ def test_a_failure_is_one_line_and_changes_no_file(tmp_path, capsys, content, ta
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
+
+
+def test_a_model_file_is_sent_to_load(tmp_path):
+    with pytest.raises(ValueError, match=r"needs no conversion: call sphering\.load"):
+        migrate(STORED / "pca.npz", tmp_path / "new")
+    assert isinstance(sphering.load(STORED / "pca.npz"), sphering.PCA)

@@ -131,6 +131,13 @@ def _is_current(path: Path) -> bool:
 
 def _failure(path: Path, error: Exception) -> str:
     cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, ImportError) and (error.name or "").startswith("sphering."):
+        return (
+            f"{path} holds an object of {error.name}, and only estimators and Moments can be "
+            "converted. Pickle those alone with the earlier release, and convert that file."
+        )
+    if path.suffix == ".npz":
+        return f"{path} is not a pickle. A model file needs no conversion: call sphering.load."
     if isinstance(error, ImportError | AttributeError):
         return (
             f"{path} needs code that cannot be imported here ({cause}). Install it, or call "
