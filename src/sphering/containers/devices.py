@@ -1,6 +1,7 @@
 """What the array API leaves to each library: transfers, and the settings that cost accuracy."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
@@ -16,6 +17,9 @@ from sphering.sources.backend import Device
 # From this many bytes NumPy asks for huge pages, which a transfer fills four times as fast.
 _HUGE_BYTES = 2**22
 
+# PyTorch's MPS back end aborts the process if two threads use it at once.
+_MPS_LOCK = threading.RLock()
+
 
 class Torch(Device):
     """A PyTorch device."""
@@ -25,6 +29,13 @@ class Torch(Device):
     def __init__(self, xp: Any, place: Any) -> None:
         super().__init__(xp, place)
         self.is_host = place.type == "cpu"
+        self._turn: AbstractContextManager[Any] = (
+            _MPS_LOCK if place.type == "mps" else nullcontext()
+        )
+
+    def adopt(self, array: Array) -> Any:
+        with self._turn:
+            return super().adopt(array)
 
     def get(self, tensor: Any) -> Array:
         if tensor.is_cpu or tensor.nbytes < _HUGE_BYTES:
@@ -58,13 +69,14 @@ class Torch(Device):
             torch.cuda.current_stream(tensor.device).synchronize()
         return tensor.detach()
 
-    def exact(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def exact(self) -> Iterator[None]:
         import torch
 
         kind = self.place.type
-        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
-            return torch.autocast(kind, enabled=False)
-        return nullcontext()
+        casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        with self._turn, torch.autocast(kind, enabled=False) if casts else nullcontext():
+            yield
 
     def rounds_products(self) -> bool:
         # This setting belongs to the process, and other threads rely on it: it is only ever read.

@@ -4,7 +4,7 @@ import numpy as np
 
 from sphering.core import graded
 from sphering.core.error_model import SIMILAR_UNITS, classify, squared_singular_value_error
-from sphering.core.linalg import upper_triangle
+from sphering.core.linalg import thin_svd, upper_triangle
 from sphering.core.precision import Array
 from sphering.core.rank import find_null
 from sphering.core.spectrum import Spectrum, assemble, null_spectrum
@@ -32,7 +32,7 @@ def from_factor(factor: Array, stats: ColumnStats, count: int, tolerance: float)
 def accurate_svd(factor: Array, stats: ColumnStats, tolerance: float) -> tuple[Array, Array]:
     """Return s and Vᵀ, by a plain SVD if that leaves each s² right or surely null."""
     if stats.unit_ratio <= SIMILAR_UNITS:
-        _, std, axes = np.linalg.svd(factor, full_matrices=False)
+        _, std, axes = thin_svd(factor)
         errors = squared_singular_value_error(std)
         if not classify(std**2, errors, stats.noise_bounds, tolerance).inexact.any():
             return std, axes

@@ -110,7 +110,7 @@ def jacobi_svd(matrix: Array) -> tuple[Array, Array]:
 
 def svd(matrix: Array, tolerance: float) -> tuple[Array, Array]:
     """Return s and Vᵀ, by a plain SVD if that gets each s² right to `tolerance`."""
-    _, values, axes = np.linalg.svd(matrix, full_matrices=False)
+    _, values, axes = linalg.thin_svd(matrix)
     if (squared_singular_value_error(values) > tolerance * values**2).any():
         return jacobi_svd(matrix)
     return values, axes

@@ -7,7 +7,7 @@ import numpy as np
 
 from sphering.core.precision import Array
 from sphering.runtime import threads, tuning
-from sphering.runtime.blas import scipy_linalg
+from sphering.runtime.blas import is_addressable, scipy_linalg
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,24 @@ def eigh(matrix: Array, count: int | None = None) -> tuple[Array, Array]:
             values, vectors = decompose(matrix.T, subset_by_index=top, check_finite=False)
         if len(values) >= count:  # Bisection can lose count among values that tie.
             return values[::-1], vectors.T[::-1]
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = full_eigh(matrix)
     return values[::-1], vectors.T[::-1]
+
+
+def full_eigh(matrices: Array) -> tuple[Array, Array]:
+    """Do what `np.linalg.eigh` does, also from size 32,767, where 32-bit LAPACK's syevd fails."""
+    size = matrices.shape[-1]
+    if is_addressable(2 * size**2 + 6 * size + 1):
+        return np.linalg.eigh(matrices)
+    return scipy_linalg().eigh(matrices, driver="evr", check_finite=False)
+
+
+def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Return U, s and Vᵀ, also from size 23,170, where 32-bit LAPACK's gesdd fails."""
+    size = min(matrix.shape)
+    if is_addressable(4 * size**2 + 7 * size):
+        return np.linalg.svd(matrix, full_matrices=False)
+    return scipy_linalg().svd(matrix, False, lapack_driver="gesvd", check_finite=False)
 
 
 def upper_triangle(matrix: Array) -> Array:
@@ -88,7 +104,7 @@ def householder(first: Array, second: Array) -> Array:
 
     It leaves alone all that is orthogonal to both, so it does not depend on the choice of rows.
     """
-    left, cosines, right = np.linalg.svd(first @ second.T)
+    left, cosines, right = thin_svd(first @ second.T)
     return (left.T @ first + right @ second) / np.sqrt(1 + cosines)[:, None]
 
 

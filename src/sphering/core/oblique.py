@@ -9,7 +9,7 @@ to where the method puts it. On the fitted rows the scores are the same.
 import numpy as np
 
 from sphering.core.error_model import SINGLE_AMPLIFICATION, loads
-from sphering.core.linalg import householder
+from sphering.core.linalg import householder, thin_svd
 from sphering.core.precision import Array
 from sphering.core.spectrum import Spectrum
 from sphering.core.whitening import Whitening, cholesky
@@ -53,8 +53,8 @@ def _correlation_spectrum(spectrum: Spectrum) -> tuple[Array, Array, Array]:
     rank = spectrum.rank
     real = np.sqrt(spectrum.variances[:rank])[:, None] * spectrum.axes[:rank]
     factor = np.vstack([real, spectrum.null_factor]) / spectrum.stats.std
-    left, std, axes = np.linalg.svd(factor, full_matrices=False)
-    outer, _, inner = np.linalg.svd(left[:rank, :rank])
+    left, std, axes = thin_svd(factor)
+    outer, _, inner = thin_svd(left[:rank, :rank])
     return std[:rank], axes[:rank], outer @ inner
 
 

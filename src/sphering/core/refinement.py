@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sphering.core.linalg import psd_factor
+from sphering.core.linalg import psd_factor, thin_svd
 from sphering.core.precision import ROUNDOFF, Array
 from sphering.runtime import memory
 
@@ -37,7 +37,7 @@ class Refined(NamedTuple):
 
     def singular_pairs(self) -> tuple[Array, Array]:
         """Return F's singular values, and vectors with vᵢᵀ S vⱼ = 0, without decomposing all F."""
-        _, values, rotation = np.linalg.svd(self.rest)
+        _, values, rotation = thin_svd(self.rest)
         decoupled = self.doubtful - (self.coupling.T / self.std) @ self.anchors
         values = np.concatenate([self.std, values])
         order = np.argsort(-values, kind="stable")

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sphering.errors import Argument, Phrase
-from sphering.runtime import memory, tuning
+from sphering.runtime import memory, sharing, tuning
 from sphering.solvers import BLOCK_SOLVERS, SOLVERS
 from sphering.solvers.costs import Cost, JobSize
 from sphering.solvers.request import GaveUpError, Request, Solution
 from sphering.sources.protocol import Source, Traits
 
-# Every solver holds blocks of this many bytes, and this many numbers for each column.
+# On two threads, every solver holds blocks of this many bytes, and this many numbers a column.
 _BLOCKS = 40 * 2**20
 _PER_COLUMN = 10
 
@@ -111,15 +111,24 @@ def routes(traits: Traits, request: Request) -> list[Route]:
     """Return the route of each solver that can do this job, the quickest first."""
 
     def route(name: str, cost: Cost) -> Route:
-        size = _BLOCKS + 8 * (cost.floats + _PER_COLUMN * traits.layout.width)
+        size = blocks + 8 * (cost.floats + _PER_COLUMN * traits.layout.width)
         seconds = cost.seconds + cost.passes * traits.pass_seconds
         return Route(seconds, Plan(name, cost.reason, cost.passes, size), cost.is_guess)
 
+    blocks = _BLOCKS + _spare_bytes(traits)
     solvers = BLOCK_SOLVERS if request.partition else SOLVERS
     costs = {name: solver.cost(traits, request) for name, solver in solvers.items()}
     return sorted(
         (route(name, cost) for name, cost in costs.items() if cost), key=lambda each: each.seconds
     )
+
+
+def _spare_bytes(traits: Traits) -> int:
+    """Return what the threads past the second may hold. A GPU's passes and moments use none."""
+    if traits.device or not (traits.rereadable or traits.is_partitioned):
+        return 0
+    entries = traits.sparse.entries if traits.sparse else None
+    return sharing.spare_bytes(traits.n_rows, traits.layout.width, entries)
 
 
 def _is_worth_surveying(traits: Traits, request: Request, solver: str) -> bool:

@@ -12,8 +12,15 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 # Seconds until the first new attempt to restore a limit, and the most between attempts.
 _FIRST_RETRY, _LAST_RETRY = 0.001, 1.0
+
+# Accelerate's own limit, which joblib sets in its workers, and the one that Dask sets in its own.
+_LIMIT_VARIABLES = ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS")
+
+_INT32_MAX = 2**31 - 1
 
 
 class _ProcessLimit:
@@ -96,7 +103,15 @@ def limit() -> int:
     """Return how many threads BLAS may use now."""
     if _process_limit.saved and not _process_limit.holders:
         _process_limit.restore(_LAST_RETRY)
-    return max(1, min((each.num_threads for each in _all_libraries()), default=1))
+    if libraries := _all_libraries():
+        return max(1, min(each.num_threads for each in libraries))
+    # threadpoolctl cannot see Apple's Accelerate, so a hold does not show in any library's limit.
+    return 1 if _process_limit.holders else _cores()
+
+
+def is_addressable(workspace: int) -> bool:
+    """Tell whether the integers of NumPy's LAPACK can count a workspace of this many numbers."""
+    return workspace <= _INT32_MAX or np.testing.HAS_LAPACK64
 
 
 @cache
@@ -110,6 +125,13 @@ def scipy_linalg() -> ModuleType:
         if _process_limit.holders:
             _process_limit.lower()
     return scipy.linalg
+
+
+def _cores() -> int:
+    """Return how many cores this process may run on, within the environment's limits."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = (os.environ.get(name, "") for name in _LIMIT_VARIABLES)
+    return min([cores or 1, *(int(each) for each in limits if each.isdecimal() and int(each))])
 
 
 def _set_limit(library: Any, threads: int) -> bool:

@@ -1,24 +1,43 @@
 """Refuse a job that cannot fit in memory, before it starts."""
 
+import os
+import re
 from pathlib import Path
 
-from sphering.errors import Argument, NotEnoughMemoryError, Phrase
+from sphering.errors import Argument, InputError, NotEnoughMemoryError, Phrase
+
+# The environment variable that sets how much memory a job may take, in place of what is free.
+_BUDGET = "SPHERING_MEMORY"
+_SIZE = re.compile(r"\s*([0-9]+(?:\.[0-9]*)?)\s*([MGT])(i?)B?\s*", re.IGNORECASE | re.ASCII)
 
 # Asking the system takes 0.1 ms, longer than a small fit. Python itself needs about this much.
 _ALWAYS_FITS = 64 * 2**20
 
-# The limit, the use and the reclaimable part of that use, under control groups 2 and 1.
+# The limit, the use and the reclaimable parts of that use, under control groups 2 and 1. The
+# kernel drops cached files, however recently they were read, before it refuses memory.
 _CONTROL_GROUPS = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("", "memory.max", "memory.current", ("inactive_file", "active_file", "slab_reclaimable")),
+    (
+        "memory",
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_inactive_file", "total_active_file"),
+    ),
 )
 
 
 def free_memory() -> int:
     """Return the bytes that this process can still take, within any container's limit."""
+    if (size := budget()) is not None:
+        return size
     import psutil
 
-    room = [psutil.virtual_memory().available, *container_room(Path("/"))]
+    system = psutil.virtual_memory()
+    available = system.available
+    if psutil.MACOS:
+        # That leaves out active pages, which macOS drops or compresses on demand unless wired.
+        available = max(available, system.total - system.wired - psutil.Process().memory_info().rss)
+    room = [available, *container_room(Path("/"))]
     if hasattr(psutil, "RLIMIT_AS"):
         process = psutil.Process()
         limit = process.rlimit(psutil.RLIMIT_AS)[0]
@@ -27,13 +46,27 @@ def free_memory() -> int:
     return max(0, min(room))
 
 
+def budget() -> int | None:
+    """Return the bytes that the environment allows a job, if it says."""
+    if not (text := os.environ.get(_BUDGET)):
+        return None
+    if not (size := _SIZE.fullmatch(text)):
+        raise InputError(
+            f"{_BUDGET} is {text!r}, which is not a size with a unit",
+            "set it to one such as 500MB, 8GB or 1.5GiB",
+            "unset it",
+        )
+    number, prefix, is_binary = size.groups()
+    return int(float(number) * (1024 if is_binary else 1000) ** (2 + "MGT".index(prefix.upper())))
+
+
 def container_room(root: Path) -> list[int]:
     """Return the bytes left under each Linux control group that limits this process."""
     membership = root / "proc/self/cgroup"
     lines = membership.read_text().splitlines() if membership.exists() else []
     groups = dict(line.split(":", 2)[1:] for line in lines)
     room = []
-    for controller, limit_name, use_name, cache_name in _CONTROL_GROUPS:
+    for controller, limit_name, use_name, cache_names in _CONTROL_GROUPS:
         group = Path(groups.get(controller, "/").lstrip("/"))
         for level in (group, *group.parents):
             folder = root / "sys/fs/cgroup" / controller / level
@@ -41,7 +74,8 @@ def container_room(root: Path) -> list[int]:
             if limit.strip().isdigit():
                 stat = folder / "memory.stat"
                 words = stat.read_text().split() if stat.exists() else []
-                cached = int(words[words.index(cache_name) + 1]) if cache_name in words else 0
+                sizes = dict(zip(words[::2], words[1::2], strict=True))
+                cached = sum(int(sizes.get(name, 0)) for name in cache_names)
                 room.append(int(limit) - int((folder / use_name).read_text()) + cached)
     return room
 
@@ -54,8 +88,15 @@ def fits(size: float) -> bool:
 def require(size: float, job: str, *remedies: Phrase | str) -> None:
     """Raise a MemoryError that names the `job` and its `remedies`, unless `size` fits."""
     if not fits(size):
-        needs = f"{job} needs {in_words(size)} of memory, and {in_words(free_memory())} is free"
-        raise NotEnoughMemoryError(needs, *remedies)
+        room = in_words(free_memory())
+        limit = (
+            f"{room} is free ({_BUDGET} overrides that figure)"
+            if budget() is None
+            else f"{_BUDGET} allows {room}"
+        )
+        raise NotEnoughMemoryError(
+            f"{job} needs {in_words(size)} of memory, and {limit}", *remedies
+        )
 
 
 def require_moments(width: int) -> None:

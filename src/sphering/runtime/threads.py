@@ -115,7 +115,9 @@ def spans(stop: int, step: int, start: int = 0) -> list[slice]:
 
 def even_spans(stop: int, step: int) -> list[slice]:
     """Cut the range up to `stop` into slices of at most `step` that the threads share evenly."""
-    if step < stop < 32 * step:
-        rounds = math.ceil(stop / (step * allowed()))
-        step = math.ceil(stop / (rounds * allowed()))
+    if step < stop:
+        # Slices are not cut smaller just to occupy more threads: each has a fixed cost.
+        count = min(allowed(), math.ceil(stop / step))
+        if stop < 16 * max(2, count) * step:
+            step = math.ceil(stop / (count * math.ceil(stop / (step * count))))
     return spans(stop, step)

@@ -46,6 +46,18 @@ class Tuning:
     # A decomposition of such a size wakes BLAS's threads, and gains under a fifth from them.
     unthreaded_sizes: range = range(26, 401)
 
+    # ---- More than two threads. These follow from the sizes above; none is timed on many cores.
+    # Together, the threads past the second may hold this many bytes for each cell of the data, or
+    # for each stored entry of a sparse matrix. So each has several blocks of work.
+    spare_cell_bytes: int = 4
+    spare_entry_bytes: int = 32
+    # Nor may they hold more than this share of the free memory.
+    spare_memory_share: float = 0.125
+    # What one thread holds beside its own d × d sums: a slab as fetched, and a block in float64.
+    thread_bytes: int = 3 * 2**23
+    # When BLAS's threads multiply, this share of the time still goes to adding up the products.
+    serial_share: float = 0.1
+
     # ---- BLAS and LAPACK
     # Up to this many multiplications, OpenBLAS reads a product's operands in place where it has
     # AVX-512. Copying them takes as long as a product with 16 vectors does.

@@ -11,7 +11,7 @@ import numpy as np
 from sphering.core.building import BlockSpectra, BlockSpectrum
 from sphering.core.error_model import SINGLE_AMPLIFICATION, classify, eigenvalue_error, loads
 from sphering.core.factor import from_factor
-from sphering.core.linalg import eigh
+from sphering.core.linalg import eigh, full_eigh
 from sphering.core.moments import BlockMoments
 from sphering.core.precision import ROUNDOFF, Array
 from sphering.core.shrinkage import shrink_covariance
@@ -109,7 +109,7 @@ class _Region:
             # Distinct negative variances put the constant columns last, each on an axis of its own.
             matrices *= nonconstant[:, :, None] & nonconstant[:, None, :]
             matrices[:, position, position] -= ~nonconstant * largest * (1 + position / stats.width)
-        values, vectors = np.linalg.eigh(matrices)
+        values, vectors = full_eigh(matrices)
         values, axes = values[:, ::-1], np.ascontiguousarray(vectors.mT[:, ::-1])
         varies = position < nonconstant.sum(axis=1, keepdims=True)
         if not nonconstant.all():
@@ -148,5 +148,5 @@ def _align(axes: Array, null: Array, column_variances: Array) -> None:
     for first, count in np.unique(runs[runs[:, 1] > 1], axis=0):
         blocks = (runs == (first, count)).all(axis=1)
         rows = axes[blocks, first : first + count]
-        rotation = np.linalg.eigh((rows * column_variances[blocks, None]) @ rows.mT)[1]
+        rotation = full_eigh((rows * column_variances[blocks, None]) @ rows.mT)[1]
         axes[blocks, first : first + count] = rotation.mT[:, ::-1] @ rows

@@ -28,7 +28,8 @@ class SparseCosts(NamedTuple):
     """The seconds that a sparse row adds to each kind of pass; infinite where dense is quicker.
 
     `diagonal` is that of the moments, and `product` is with `block` vectors, the number that suits
-    it. `two_sided` tells whether the rows can be multiplied from the left as cheaply.
+    it. `two_sided` tells whether the rows can be multiplied from the left as cheaply, and
+    `entries` is the number that all the rows store.
     """
 
     moments: float
@@ -37,6 +38,7 @@ class SparseCosts(NamedTuple):
     product: float
     two_sided: bool
     block: int
+    entries: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

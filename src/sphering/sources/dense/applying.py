@@ -38,7 +38,8 @@ def apply(cells: Cells, operation: Operation, out: Any, first_row: int, overwrit
     alone = sharing.is_brief(count, widest)
     if operation.map.kind == "dense" and not cells.traits.cell_seconds:
         alone |= sharing.is_mostly_product(count, layout.width, operation.width)
-    return fill(out, operation, cells.slabs(size), write, 1 if alone else None)
+    most = 1 if alone else cells.most_threads(size, 8 * size * operation.width)
+    return fill(out, operation, cells.slabs(size), write, most)
 
 
 def run(

@@ -62,6 +62,13 @@ class Cells(Caching, ABC):
         for place in threads.spans(band.stop, size, band.start):
             yield place, values[:, place.start - band.start : place.stop - band.start]
 
+    def most_threads(self, size: int, own_bytes: int = 0) -> int:
+        """Return how many threads may each hold a slab, a block of `size` rows and `own_bytes`."""
+        layout = self.traits.layout
+        slab = (self.traits.slab_rows or 0) * layout.dtype.itemsize
+        own_bytes += (slab + 8 * size) * layout.width
+        return sharing.most_threads(own_bytes, self.n_rows, layout.width)
+
     def sweep(
         self, work: Callable[[Placed], Result], size: int, most: int | None = None
     ) -> list[Result]:
@@ -71,7 +78,7 @@ class Cells(Caching, ABC):
             return work(block for slab in slabs for block in self.row_blocks(slab, size))
 
         most = 1 if sharing.is_brief(self.n_rows, self.traits.layout.width) else most
-        return progress.share(run, self.slabs(size), most)
+        return progress.share(run, self.slabs(size), most or self.most_threads(size))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

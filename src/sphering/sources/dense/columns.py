@@ -32,9 +32,7 @@ class DenseColumns(Columns):
             products = (np.dot(block, block.T) for _, block in blocks)
             return reduce(iadd, products, next(products).astype(DOUBLE, copy=False))
 
-        rows = self.stats.rows
-        alone = not sharing.has_own_sums(rows, self.stats.width)
-        return reduce(iadd, self._sweep(work, dtype, rows, alone=alone))
+        return reduce(iadd, self._sweep(work, dtype, self.stats.rows, is_gram=True))
 
     def combine(self, left: Array, out: Array) -> None:
         def work(blocks: Placed) -> None:
@@ -62,6 +60,7 @@ class DenseColumns(Columns):
         depth: int,
         *,
         alone: bool = False,
+        is_gram: bool = False,
         any_order: bool = False,
     ) -> list[Result]:
         """Share out blocks of columns, each of which `work` multiplies by `depth` rows."""
@@ -79,7 +78,11 @@ class DenseColumns(Columns):
             512, limits.block_bytes // line, depth, min(8 * depth, 2 * limits.slab_bytes // line)
         )
         step = math.ceil(width / max(1, round(width / step)))
-        most = 1 if alone or sharing.is_brief(rows, width) else None
+        fetched = (band or 0) * rows * self.cells.traits.layout.dtype.itemsize
+        own = fetched + step * line + sharing.SUMS_BYTES * depth * rows
+        most = sharing.most_threads(own, rows, width)
+        alone |= is_gram and not sharing.has_own_sums(rows, width, most)
+        most = 1 if alone or sharing.is_brief(rows, width) else most
         bands = threads.spans(width, band) if band else threads.even_spans(width, step)
         return progress.share(lambda run: work(blocks(run)), bands, most, any_order=any_order)
 

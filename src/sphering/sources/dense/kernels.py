@@ -66,7 +66,8 @@ def shifted(blocks: Iterable[Block], shift: Array) -> Iterator[tuple[Array, Arra
         if len(ones) < len(values):
             buffer, ones = np.empty(values.size, shift.dtype), np.ones(len(values), shift.dtype)
         if idle and weights is None and values.dtype == shift.dtype and _suits_blas(values):
-            yield values, ones[: len(values)]
+            # Where longdouble is float64, the types are equal, but only one is given to BLAS.
+            yield values.view(shift.dtype), ones[: len(values)]
             continue
         # The buffer takes the block's order, so that both are walked in the order of memory.
         by_column = abs(values.strides[0]) < abs(values.strides[1])

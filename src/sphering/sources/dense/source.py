@@ -89,7 +89,10 @@ class DenseSource(Caching, Source):
     def r_factor(self, stats: ColumnStats) -> RFactor:
         # QR goes over a block many times, so it must fit a core's own cache.
         size = max(rows_in(8 * tuning.current.cache_cells, stats.width), 4 * stats.width)
-        parts = self.sweep(lambda run: kernels.r_factor(run, stats.mean, stats.remainder), size)
+        most = self.cells.most_threads(5 * size)  # QR and its input make four more copies.
+        parts = self.sweep(
+            lambda run: kernels.r_factor(run, stats.mean, stats.remainder), size, most
+        )
         return reduce(add, parts)
 
     def columns(self, stats: ColumnStats) -> Columns:
@@ -101,7 +104,8 @@ class DenseSource(Caching, Source):
         # A block often adds a square matrix to the sum, which few rows would not pay for.
         limits, width = tuning.current, self.layout.width
         size = max(rows_in(limits.block_bytes, width), min(512, rows_in(limits.slab_bytes, width)))
-        return reduce(add, self.sweep(lambda blocks: reduce(add, map(work, blocks)), size))
+        most = self.cells.most_threads(3 * size)  # For the arrays that `work` makes of a block.
+        return reduce(add, self.sweep(lambda blocks: reduce(add, map(work, blocks)), size, most))
 
     # What containers and views need beyond the protocol.
 
@@ -182,13 +186,18 @@ class DenseSource(Caching, Source):
 
     def _product(self, shift: Array, remainder: Array, axes: Array, back: bool) -> Array:
         size = kernels.product_rows(len(axes), axes.shape[1], axes.itemsize)
-        parts = self.sweep(lambda run: kernels.product(run, shift, remainder, axes, back), size)
+        most = self.cells.most_threads(size, sharing.SUMS_BYTES * axes.size)
+        parts = self.sweep(
+            lambda run: kernels.product(run, shift, remainder, axes, back), size, most
+        )
         return reduce(iadd, parts)
 
     def _sums(self, shift: Array, diagonal: bool, exact: bool = False) -> tuple[Array, Array]:
         """Return Σ w y yᵀ, or its diagonal, and Σ w y, for y = x − shift."""
         size = kernels.sum_rows(shift, diagonal, exact)
-        most = None if diagonal or sharing.has_own_sums(len(shift), self.cells.n_rows) else 1
+        most = self.cells.most_threads(size, 0 if diagonal else 16 * len(shift) ** 2)
+        if not (diagonal or sharing.has_own_sums(len(shift), self.cells.n_rows, most)):
+            most = 1
         parts = self.sweep(lambda run: kernels.sums(run, shift, diagonal, exact), size, most)
         total = reduce(iadd, parts)
         return total[0] if diagonal else total[:-1], total[-1]
@@ -254,7 +263,9 @@ class DenseSource(Caching, Source):
             return part.moments(precise=precise, diagonal=diagonal)
 
         if not (diagonal and traits.slab_columns and traits.column_seconds < 0):
-            most = None if diagonal or width <= tuning.current.own_sums_width else 1
+            size = rows_in(tuning.current.block_bytes, width)
+            most = self.cells.most_threads(size, 0 if diagonal else 40 * width**2)
+            most = most if diagonal or width <= tuning.current.own_sums_width else 1
             slabs = self.cells.slabs(self.cells.n_rows)
             runs = progress.share(
                 lambda run: reduce(add, (of_part(rows, ALL) for rows in run)), slabs, most
@@ -262,7 +273,9 @@ class DenseSource(Caching, Source):
             return reduce(add, runs)
         try:
             bands = threads.spans(width, traits.slab_columns)
-            groups = progress.share(lambda run: [of_part(ALL, band) for band in run], bands)
+            own = self.cells.n_rows * traits.slab_columns * self.layout.dtype.itemsize
+            most = sharing.most_threads(own + tuning.current.block_bytes, self.cells.n_rows, width)
+            groups = progress.share(lambda run: [of_part(ALL, band) for band in run], bands, most)
         except ValueError:
             self.refuse_bad_cell()  # A band would name the wrong column.
             raise

@@ -7,7 +7,7 @@ import numpy as np
 
 from sphering.core.layout import Layout
 from sphering.core.precision import SINGLE, Array
-from sphering.runtime import threads, tuning
+from sphering.runtime import sharing, threads, tuning
 from sphering.runtime.caching import cached_property
 from sphering.sources.dense.cells import Cells, Placed, rows_in
 from sphering.sources.protocol import ALL, SparseCosts, Traits
@@ -71,13 +71,12 @@ class SparseCells(Cells):
         """Whether SciPy multiplies the matrix, and it is small enough to convert whole."""
         return _is_cached(self.entries, self.kernels)
 
-    @property
-    def most_scans(self) -> int | None:
-        """How many threads may fetch slabs. More would hold most of CSC or COO converted."""
-        is_cheap = (
-            self.entries.format == "csr" or len(self.entries.data) < tuning.current.block_entries
-        )
-        return None if is_cheap else 2
+    def most_scans(self, own_bytes: int = 0) -> int:
+        """Return how many threads may fetch slabs, if each also holds `own_bytes`."""
+        total, limits = len(self.entries.data), tuning.current
+        if self.entries.format != "csr" and total >= limits.block_entries:
+            return 2  # More would hold most of CSC or COO converted.
+        return sharing.most_threads(limits.thread_bytes + own_bytes, *self.entries.shape, total)
 
     def stays_whole(self, count: int) -> bool:
         """Tell whether CSC or COO is best multiplied as it is, at the price of all its scores."""
@@ -135,7 +134,8 @@ def _costs(entries: Entries, kernels: Any) -> SparseCosts:
     if density > 2 * _full_share(kernels):
         moments = gram = np.inf
     product, two_sided = costs.sparse_row + filled * entry, is_cached or _adds_up(entries)
-    return SparseCosts(moments, gram, filled * costs.sparse_sum, product, two_sided, block)
+    diagonal = filled * costs.sparse_sum
+    return SparseCosts(moments, gram, diagonal, product, two_sided, block, len(entries.data))
 
 
 def _density(entries: Entries) -> float:

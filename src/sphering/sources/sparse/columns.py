@@ -47,7 +47,7 @@ class SparseColumns(DenseColumns):
         bands = threads.even_spans(
             width, max(cells.traits.slab_columns or 1, min(wanted, width - 1))
         )
-        most = cells.most_scans if rows <= limits.own_sums_width else 1
+        most = cells.most_scans(16 * rows**2) if rows <= limits.own_sums_width else 1
         return mirrored(reduce(iadd, progress.share(work, bands, most)))
 
     def combine(self, left: Array, out: Array) -> None:

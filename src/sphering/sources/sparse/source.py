@@ -83,8 +83,7 @@ class SparseSource(DenseSource):
                     centred.add_back(entries, weighted, cells.kernels, kept, total[:width])
             return total
 
-        # Each thread's total is as large as the axes.
-        most = cells.most_scans or max(2, len(cells.entries.data) // axes.size)
+        most = cells.most_scans(16 * axes.size)  # A total as large as the axes, and a product.
         total = reduce(iadd, progress.share(work, slabs, most))
         if back:
             total[:width] -= np.outer(centred.left_over, total[-1])
@@ -104,7 +103,7 @@ class SparseSource(DenseSource):
             return work(Block(place, cells.entries.rows(rows).canonical().scipy(), weights))
 
         slabs = cells.cut(tuning.current.block_entries, cells.n_rows)
-        runs = progress.share(lambda run: reduce(add, map(of_slab, run)), slabs, cells.most_scans)
+        runs = progress.share(lambda run: reduce(add, map(of_slab, run)), slabs, cells.most_scans())
         return reduce(add, runs)
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
@@ -133,7 +132,7 @@ class SparseSource(DenseSource):
         lines = max(entries // 4 // widest, min(2 * count, 4 * entries // widest), 1)
         whole = type(operation.inner) is Transform and cells.stays_whole(count)
         slabs = [slice(0, cells.n_rows)] if whole else cells.cut(block_size(total, count), lines)
-        return fill(out, operation, slabs, write, cells.most_scans)
+        return fill(out, operation, slabs, write, cells.most_scans())
 
     def imputed(self, imputer: Imputer) -> Self:
         if self.complete_rows().all():

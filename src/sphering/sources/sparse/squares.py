@@ -32,7 +32,7 @@ def column_sums(cells: SparseCells, weights: Array | None, powers: tuple[int, in
     def of_rows(slab: slice) -> Array:
         return _raw_sums(entries.rows(slab).merged(), each[slab], powers)
 
-    return _total(of_rows, cells.cut(max(size, entries.shape[1]), cells.n_rows), cells.most_scans)
+    return _total(of_rows, cells.cut(max(size, entries.shape[1]), cells.n_rows), cells.most_scans())
 
 
 def full_sums(cells: SparseCells, weights: Array | None, full: Array, shift: Array) -> Array:
@@ -44,7 +44,7 @@ def full_sums(cells: SparseCells, weights: Array | None, full: Array, shift: Arr
         blocks = ((Block(slab, values, some), shift[group]) for group, values in groups)
         return np.hstack([dense_sums([block], near, True, False) for block, near in blocks])
 
-    return _total(of, cells.product_slabs(1, len(full)), cells.most_scans)
+    return _total(of, cells.product_slabs(1, len(full)), cells.most_scans())
 
 
 def square(
@@ -66,7 +66,8 @@ def square(
                 _add_square(part, some, full, shift, cells.kernels, total)
         return total
 
-    most = cells.most_scans if width <= limits.own_sums_width else 1 + (cells.kernels is not None)
+    most = cells.most_scans(16 * width**2)
+    most = most if width <= limits.own_sums_width else 1 + (cells.kernels is not None)
     total = reduce(iadd, progress.share(work, cells.cut(size, lines), most))
     products = mirrored(total[:-1])
     if not len(full):

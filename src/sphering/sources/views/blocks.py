@@ -10,7 +10,7 @@ from sphering.core.moments import BlockMoments
 from sphering.core.partition import Partition, Region
 from sphering.core.precision import DOUBLE, Array
 from sphering.core.stats import ColumnStats
-from sphering.runtime import threads, tuning
+from sphering.runtime import sharing, threads, tuning
 from sphering.sources.dense.cells import rows_in
 from sphering.sources.dense.source import DenseSource, as_dense
 from sphering.sources.protocol import Source
@@ -91,6 +91,10 @@ def _visit(
                 stack *= np.sqrt(weights)[:, None]
             add(region, place, stack)
 
+    # A thread holds two copies of a stack of tiles, and their products.
+    widest = max(partition.regions[number].width for number in regions)
+    stack_cells = max(limits.cache_cells, widest * max(widest, min(size, rows.cells.n_rows)))
+    count = sharing.most_threads(3 * 8 * stack_cells, rows.cells.n_rows, width)
     for slab in threads.spans(rows.cells.n_rows, size):
         _, values, weights = rows.read(slab)
         pieces = []
@@ -98,4 +102,4 @@ def _visit(
             region = partition.regions[number]
             most = limits.cache_cells // (max(len(values), region.width) * region.width)
             pieces += [(number, *piece) for piece in region.pieces(most)]
-        threads.share(partial(work, partition.samples(values), weights), pieces)
+        threads.share(partial(work, partition.samples(values), weights), pieces, count)
