@@ -20,7 +20,14 @@ def test_importing_the_package_loads_no_dependency():
 
 def test_a_small_fit_needs_only_numpy():
     code = "from sphering.model import *; fit(Settings(), [[1, 2], [3, 5]]).transform([[0, 0]])"
-    assert not loaded_by(code) & {"scipy", "sklearn", "pandas", "rich", "psutil"}
+    assert not loaded_by(code) & {"scipy", "sklearn", "pandas", "rich", "psutil", "narwhals"}
+
+
+def test_the_command_line_does_not_load_narwhals(tmp_path):
+    (table := tmp_path / "rows.csv").write_text("a,b\n1,2\n3,5\n4,4\n")
+    arguments = ["pca", str(table), "-o", str(tmp_path / "scores.csv")]
+    assert "narwhals" not in loaded_by(f"from sphering.cli.app import run; run({arguments})")
+    assert (tmp_path / "scores.csv").exists()
 
 
 def test_every_public_name_exists():

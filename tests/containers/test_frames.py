@@ -7,8 +7,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 
 from sphering import PCA, Batches, Whitener
+from sphering.containers import open_data
 from tests.data import correlated
 
 X = correlated(60, 3)
@@ -40,6 +42,13 @@ def holed(values):
         (pd.DataFrame, pd.Series(WHOLE, dtype=object).mask(GAP, pd.NA), holed(WHOLE)),
         (pd.DataFrame, pd.Series([True, *WHOLE[1:]], dtype=object), np.r_[1, WHOLE[1:]]),
         (pd.DataFrame, pd.arrays.SparseArray(WHOLE), WHOLE),
+        (pd.DataFrame, pd.arrays.SparseArray(holed(WHOLE)), holed(WHOLE)),
+        (pd.DataFrame, pd.arrays.SparseArray(WHOLE, fill_value=WHOLE[0]), WHOLE),
+        (pd.DataFrame, pd.Series(WHOLE, dtype="Int32").mask(GAP), holed(WHOLE)),
+        (pd.DataFrame, pd.Series(WHOLE, dtype="int32[pyarrow]").mask(GAP), holed(WHOLE)),
+        (pd.DataFrame, WHOLE.astype(np.longdouble), WHOLE),
+        (pl.DataFrame, pl.Series(WHOLE > 0).scatter(3, None), holed(WHOLE > 0)),
+        (pl.DataFrame, pl.Series(WHOLE).cast(pl.Decimal(20, 2)), WHOLE),
     ],
 )
 def test_awkward_columns_give_the_answer_of_their_numbers(make, column, values):
@@ -72,7 +81,9 @@ def test_features_in_rows_are_named_by_the_index():
     with pytest.raises(ValueError, match=r"(?s)same order.*X.loc"):
         pca.transform(genes[::-1])
     assert_allclose(pca.transform(genes[::-1].loc[list(pca.feature_names_in_)]), scores)
-    assert not hasattr(pca.fit(genes.set_axis([*"aab"])), "feature_names_in_")
+    assert pca.fit(genes.set_axis([*"aab"])).feature_names_in_.tolist() == [*"aab"]
+    with pytest.raises(ValueError, match="some labels repeat"):
+        pca.transform(genes[:2])
 
 
 def test_a_lazy_frame_is_to_be_collected_whole_or_in_batches():
@@ -105,3 +116,16 @@ def test_without_pandas_the_output_can_be_polars(monkeypatch):
     with pytest.raises(ImportError, match=r"pip install pandas.*transform='polars'"):
         PCA().set_output(transform="pandas")
     assert PCA().set_output(transform="polars").fit_transform(X).columns[0] == "pca0"
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dense_columns", [0, 2])
+def test_sparse_columns_stay_sparse(axis, dense_columns):
+    values = sparse.random_array((900, 100), density=0.02, rng=0).toarray()
+    values[5, 1] = values[7, 50] = np.nan
+    dense = pd.DataFrame(values, index=np.arange(900) * 2).add_prefix("c")
+    frame = dense.astype(dict.fromkeys(dense.columns[dense_columns:], pd.SparseDtype(float, 0)))
+    assert open_data(frame, axis).rows.traits.sparse is not None
+    pca = PCA(3, sample_axis=axis, missing="drop").set_output(transform="pandas")
+    expected = pca.inverse_transform(pca.fit_transform(dense))
+    pd.testing.assert_frame_equal(pca.inverse_transform(pca.fit_transform(frame)), expected)

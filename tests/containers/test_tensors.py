@@ -284,9 +284,29 @@ def test_stacks_and_features_in_rows_in_any_layout(either):
     assert_allclose(pca.transform(torch.tensor(X), out=out), pca.transform(X), atol=1e-12)
 
 
-def test_a_tensor_that_needs_gradients_is_only_read(either, X):
+def test_a_gradient_is_not_cut_in_silence(either, X):
     x = torch.tensor(X, requires_grad=True)
-    assert not Whitener().fit_transform(x).requires_grad
+    whitener = Whitener().fit(x)
+    for call in (whitener.transform, whitener.inverse_transform, whitener.reconstruct):
+        with pytest.warns(UserWarning, match=r"to_torch\(est\).*X.detach\(\)") as caught:
+            assert not call(x).requires_grad
+        assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="to_torch"):
+        whitener.transform(Batches([x]))
+    scores = sphering.export.to_torch(whitener)(x)
+    assert scores.requires_grad
+    assert_allclose(whitener.transform(x.detach()), scores.detach(), atol=1e-3)
+    with torch.no_grad():
+        whitener.transform(x)
+
+
+@pytest.mark.filterwarnings("ignore:.*MaskedTensor.*prototype")
+def test_a_masked_tensor_is_to_be_filled(X):
+    x = torch.tensor(X)
+    masked = torch.masked.masked_tensor(x, x != x[7, 1])
+    with pytest.raises(TypeError, match=r"X.to_tensor\(float\('nan'\)\)"):
+        PCA().fit(masked)
+    assert PCA(missing="drop").fit(masked.to_tensor(float("nan"))).n_samples_ == len(X) - 1
 
 
 def test_out(either, X):

@@ -20,7 +20,7 @@ GAP = [None if i == 7 else i for i in range(20)]
 BAD_DATA = {
     "nan": (np.where(HOLE, np.nan, X), "NaN .* row 7, column 1", lambda x: np.delete(x, 7, 0)),
     "inf": (FRAME.mask(HOLE, -np.inf), "-inf.* row 7, column 'b'", lambda x: x.drop(7)),
-    "masked": (np.ma.array(X, mask=HOLE), "masked cell at row 7, column 1", np.ma.compress_rows),
+    "masked": (np.ma.array(X, mask=HOLE), "missing value. at row 7, column 1", np.ma.compress_rows),
     "nullable": (FRAME.assign(d=pd.array(GAP)), "row 7, column 'd'", lambda x: x.dropna()),
     "null": (pl.DataFrame({"d": GAP, "e": X[:, 0]}), "row 7, column 'd'", lambda x: x.drop_nulls()),
     "arrow": (pa.table({"d": GAP}), "row 7, column 'd'", lambda x: x.drop_null()),

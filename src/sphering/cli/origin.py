@@ -38,7 +38,7 @@ class Origin:
     def of_model(cls, model: Model) -> Self:
         """What can be said of a model that was saved from Python."""
         layout, turned = model.layout, bool(model.settings.sample_axis)
-        names = column_names(layout.names, layout.width)
+        names = column_names(layout.text_names, layout.width)
         return cls(names, names, layout.names is not None, turned, list(layout.shape), percent=[])
 
     @property

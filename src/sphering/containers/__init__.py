@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sphering.containers import arrays, batches
+from sphering.containers import arrays, batches, netcdf, unreadable
 from sphering.containers.base import Container
-from sphering.containers.checks import is_from, is_tensor
-from sphering.containers.frame_libraries import is_frame
+from sphering.containers.checks import is_frame, is_from, is_tensor
 from sphering.core.moments import Moments
 from sphering.runtime import memory, progress
 from sphering.sources.summarised import MomentsSource
@@ -27,6 +26,8 @@ _LIBRARIES: list[tuple[Callable[[Any], bool], str]] = [
     (_instance_of("scipy.sparse", "sparray", "spmatrix"), "sparse"),
     (_instance_of("h5py", "Dataset", "Group"), "stored"),
     (_instance_of("zarr", "Array", "Group"), "stored"),
+    (_instance_of("netCDF4", "Dataset"), "stored"),
+    (netcdf.is_variable, "stored"),
     (is_tensor, "tensors"),
 ]
 
@@ -46,11 +47,14 @@ def _open(data: Any, transposed: bool) -> Container:
         return Container(rows=MomentsSource(data))
     if isinstance(data, str | os.PathLike):
         raise TypeError(f"X is the path or text {str(data)!r}. Read the file, and pass its data.")
-    # The parts of these two may be of any kind, so they come back to this door.
+    unreadable.refuse_known(data)
+    # The parts of these three may be of any kind, so they come back to this door.
     if batches.is_batches(data):
         return batches.open_data(data, transposed, open_data)
     if _is_dask(data):
         return _library("dask").open_data(data, transposed, open_data)
+    if is_from(data, "anndata", "AnnData"):
+        return _library("anndata").open_data(data, transposed, open_data)
     name = next((name for matches, name in _LIBRARIES if matches(data)), "arrays")
     return _library(name).open_data(data, transposed)
 

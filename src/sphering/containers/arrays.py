@@ -1,48 +1,51 @@
-"""NumPy arrays, memory maps, and whatever NumPy can turn into one."""
+"""NumPy arrays, masked arrays, memory maps, and whatever NumPy can turn into one."""
 
 import reprlib
+import sys
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from sphering.containers import netcdf, unreadable
 from sphering.containers.base import Container
-from sphering.containers.checks import check_shape, check_type, swapped
+from sphering.containers.checks import check_shape, check_type, is_from, swapped
+from sphering.containers.masks import MaskedCells, mask_of, unmasked
 from sphering.core.precision import DOUBLE, Array
 from sphering.sources.dense.source import DenseSource
+
+_SCALARS = (float, int, np.generic)
 
 
 def open_data(data: Any, transposed: bool) -> Container:
     """Open an array, without a copy if it is one of NumPy's."""
-    array = data if type(data) is np.ndarray and data.dtype.kind == "f" else as_array(data)
+    is_plain = type(data) is np.ndarray and data.dtype.kind != "O"
+    array, mask = (data, None) if is_plain else _values_and_mask(data)
     array = swapped(array) if transposed else array
     if array.dtype.names:
         check_type(array.dtype)  # A record array has one axis, but that is not its trouble.
     check_shape(array.shape)
     check_type(array.dtype)
-    return Container(rows=DenseSource.of_array(array), transposed=transposed)
+    if mask is None:
+        return Container(rows=DenseSource.of_array(array), transposed=transposed)
+    cells = MaskedCells.of(array, swapped(mask) if transposed else mask)
+    return Container(rows=DenseSource(cells), transposed=transposed)
 
 
-def as_array(data: Any) -> Array:
-    """Return `data` as a plain array, without a copy if it is one."""
-    if isinstance(data, list | tuple) and data and np.ma.isMaskedArray(data[0]):
-        data = np.ma.array(data)  # A plain conversion would uncover the masked cells.
-    if isinstance(data, np.ma.MaskedArray) and data.dtype.names is None and data.mask.any():
-        cell = tuple(map(int, np.unravel_index(data.mask.argmax(), data.shape)))
-        place = f"row {cell[0]}, column {cell[1]}" if len(cell) == 2 else f"position {cell}"
-        raise ValueError(
-            f"X has a masked cell at {place}. Drop such rows with numpy.ma.compress_rows(X), or "
-            "fill the cells."
-        )
+def _values_and_mask(data: Any) -> tuple[Array, Array | None]:
+    """Return `data` as a plain array, without a copy if it is one, and any mask that it has."""
     if isinstance(data, Mapping):
         raise TypeError(
             f"X is a mapping with the keys {list(islice(data, 10))}. Pass the one that holds the "
             "rows, X[key], or pandas.DataFrame(X) if each is a column."
         )
+    data = _rows_unmasked(data) if (is_list := isinstance(data, list | tuple)) else data
     try:
-        array = np.asarray(data)
-    except ValueError as error:
+        array = np.asanyarray(data)
+    except (TypeError, ValueError) as error:
+        if not (is_list and isinstance(error, ValueError)):
+            raise unreadable.unknown(data, error) from None
         raise ValueError(
             "X's rows differ in length. Give each the same or, if X is a list of batches, pass "
             f"sphering.Batches(X). ({error})"
@@ -50,15 +53,30 @@ def as_array(data: Any) -> Array:
     if array.dtype.kind in "US" and array.ndim == 2 and not isinstance(data, np.ndarray):
         array = np.asarray(data, dtype=object)  # One text cell made NumPy spell out the numbers.
     if array.dtype != object:
-        return array
+        return np.asarray(array), mask_of(array)
     if not array.ndim:
-        fix = "sphering.Batches(X)" if callable(data) else "an array, a frame or sphering.Batches"
-        raise TypeError(f"X has type {type(data).__name__}, which holds no rows. Pass {fix}.")
-    return _as_numbers(array)
+        raise unreadable.unknown(data)
+    return _as_numbers(unmasked(array)), None
+
+
+def _rows_unmasked(rows: Any) -> Any:
+    """Return nested lists with NaN in their masked cells, which NumPy would uncover."""
+    if isinstance(rows, list | tuple):
+        is_flat = all(issubclass(kind, _SCALARS) for kind in set(map(type, rows)))
+        return rows if is_flat else list(map(_rows_unmasked, rows))
+    if (
+        netcdf.is_variable(rows)
+        or is_from(rows, "h5py", "Dataset")
+        or is_from(rows, "zarr", "Array")
+    ):
+        return netcdf.decoded(rows)[...]
+    return unmasked(rows) if isinstance(rows, np.ndarray) and type(rows) is not np.ndarray else rows
 
 
 def _as_numbers(objects: Array) -> Array:
     """Convert Python objects, or name the first that is not a number."""
+    if (pandas := sys.modules.get("pandas")) is not None:  # Its NA cannot be made a float.
+        objects = np.where(pandas.isna(objects), None, objects)  # type: ignore[call-overload]
     try:
         return objects.astype(DOUBLE)
     except (TypeError, ValueError, OverflowError) as error:

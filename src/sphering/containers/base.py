@@ -1,13 +1,17 @@
 """The caller's data as the engine sees it, and the way from results to the caller's own form."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from sphering.containers import netcdf
 from sphering.containers.checks import checked_weights, is_tensor, swapped
 from sphering.containers.frame_output import to_frame
+from sphering.containers.masks import mask_of
+from sphering.core.labels import Labels
 from sphering.core.layout import Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import Array, InputPrecision
@@ -37,6 +41,8 @@ class Container(Caching):
         The rows' labels, if the library has any.
     device : Device or None
         Where results go, if the data is a tensor.
+    needs_gradient : bool
+        Whether autograd is recording what is done to that tensor.
     """
 
     rows: Source
@@ -44,6 +50,7 @@ class Container(Caching):
     view: View | None = None
     index: Any = None
     device: "Device | None" = None
+    needs_gradient: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -61,7 +68,7 @@ class Container(Caching):
         """Return the same data with this view in place of any other."""
         return self if view is self.view else replace(self, view=view)
 
-    def described(self, names: tuple[str, ...] | None, precision: InputPrecision) -> Self:
+    def described(self, names: Labels | None, precision: InputPrecision) -> Self:
         """Return the same data with names and a precision that are known from elsewhere."""
         return replace(self, rows=self.rows.viewed(Described(names, precision)))
 
@@ -74,8 +81,17 @@ class Container(Caching):
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
         """Return the results in the form that the data came in; in `out`, if that is given."""
+        if self.needs_gradient:
+            warnings.warn(
+                "X requires a gradient, and none passes through this call. Inside a network, use "
+                "the layer sphering.export.to_torch(est); otherwise pass X.detach().",
+                stacklevel=4,
+            )
         if out is not None:
             self._check_out(out)
+        if out is not None and netcdf.is_variable(out):
+            replace(self, needs_gradient=False).apply(operation, netcdf.NetCDFVariable(out))
+            return out
         if self.view is not None:
             operation = self.view.of_operation(operation)
         if not self.transposed:
@@ -103,13 +119,11 @@ class Container(Caching):
         rows = (cells.read(slice(index, index + 1))[0] for index in range(cells.n_rows))
         return (row for row in rows if np.isfinite(row).all())
 
-    def as_frame(
-        self, results: Any, names: Sequence[str] | None, library: str, run: Callable[[Any], Any]
-    ) -> Any:
+    def as_frame(self, results: Any, columns: Any, library: str, run: Callable[[Any], Any]) -> Any:
         """Return `results`, which are `run(self)`, as a frame of `library` if they can be one."""
         if not isinstance(results, np.ndarray):
             return results
-        return to_frame(results, names, library, self.index, self.transposed)
+        return to_frame(results, columns, library, self.index, self.transposed)
 
     def _check_out(self, out: Any) -> None:
         if hasattr(out, "dask"):
@@ -117,6 +131,8 @@ class Container(Caching):
                 "out is a Dask array, which has no memory to write to. Leave it out: the result "
                 "for Dask input is a Dask array."
             )
+        if isinstance(out, np.ndarray) and mask_of(out) is not None:
+            raise ValueError("out has masked cells, which would hide results. Pass out.data.")
         if self.device is None and is_tensor(out):
             raise TypeError("out is a tensor, and X is not. Pass two tensors, or two arrays.")
         if self.transposed and not (isinstance(out, np.ndarray) or is_tensor(out)):

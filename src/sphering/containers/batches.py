@@ -103,6 +103,7 @@ def open_data(data: Any, transposed: bool, open_part: Opener) -> Container:
         rows=PartitionedSource(StreamParts.of(stream)),
         transposed=transposed,
         device=stream.device,
+        needs_gradient=stream.needs_gradient,
         stream=stream,
         in_memory=batches._at_hand,
     )
@@ -152,11 +153,9 @@ class _StreamContainer(Container):
             raise ValueError(f"out has {out.shape[0]} rows. Pass one with the batches' {rows}.")
         return out
 
-    def as_frame(
-        self, results: Any, names: Sequence[str] | None, library: str, run: Callable[[Any], Any]
-    ) -> Any:
+    def as_frame(self, results: Any, columns: Any, library: str, run: Callable[[Any], Any]) -> Any:
         indexed = replace(self, index=self.stream.index)
-        return Container.as_frame(indexed, results, names, library, run)
+        return Container.as_frame(indexed, results, columns, library, run)
 
     def _check_in_advance(self, operation: Operation, out: Any) -> None:
         """Refuse a batch that lies under other rows of `out`, or a bad cell of one that is in it.

@@ -5,13 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from sphering.core.precision import DOUBLE, Array, DType, output_type
+from sphering.containers.masks import unmasked
+from sphering.core.precision import DOUBLE, Array, DType
 
 
 def is_from(data: Any, module: str, *classes: str) -> bool:
     """Tell whether `data` is of one of a module's classes, without importing the module."""
     home = sys.modules.get(module)
     return home is not None and isinstance(data, tuple(getattr(home, name, ()) for name in classes))
+
+
+def is_pandas_like(data: Any) -> bool:
+    """Tell whether `data` is a frame of pandas, or of a library that copies its interface."""
+    return hasattr(type(data), "iloc") and getattr(data, "ndim", None) == 2
+
+
+def is_frame(data: Any) -> bool:
+    """Tell whether `data` is a frame in memory."""
+    is_arrow = is_from(data, "pyarrow", "Table", "RecordBatch")
+    return is_pandas_like(data) or is_from(data, "polars", "DataFrame") or is_arrow
 
 
 def is_tensor(data: Any) -> bool:
@@ -50,10 +62,10 @@ def numpy_type(dtype: Any) -> DType:
         return np.dtype(type_name(dtype))
 
 
-def result_type(given: DType, dtype: Any, out: Any, kinds: str) -> DType:
+def result_type(default: DType, dtype: Any, out: Any, kinds: str) -> DType:
     """Return the type that `dtype` and `out` ask for, if they agree and it is one of `kinds`."""
     if out is None and dtype is None:
-        return output_type(given)
+        return default
     if out is not None and not hasattr(out, "dtype"):
         raise TypeError(f"out is a {type(out).__name__}. Pass an array.")
     if dtype is not None and out is not None and numpy_type(dtype) != numpy_type(out.dtype):
@@ -109,10 +121,8 @@ def checked_weights(sample_weight: Any, n_rows: int | None) -> Array:
 
     If the number of rows is not known, one weight for them all stays a single number.
     """
-    if isinstance(sample_weight, np.ma.MaskedArray):
-        sample_weight = np.ma.filled(sample_weight.astype(DOUBLE), np.nan)
     try:
-        weights = np.asarray(sample_weight, dtype=DOUBLE)
+        weights = np.asarray(unmasked(sample_weight), dtype=DOUBLE)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"sample_weight must be numbers. Pass an array with one for each row of X. ({error})"

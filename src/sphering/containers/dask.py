@@ -1,7 +1,7 @@
 """Dask arrays and data frames. Results are lazy too, with the same partitions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
@@ -11,9 +11,9 @@ import dask.array as da
 import numpy as np
 
 from sphering.containers.base import Container, Opener
-from sphering.containers.checks import check_shape, check_type
+from sphering.containers.checks import check_shape, check_type, is_frame
 from sphering.containers.dask_graphs import DaskParts
-from sphering.containers.frame_libraries import as_frame
+from sphering.containers.frame_adapter import Frame
 from sphering.containers.frame_output import to_frame
 from sphering.core.layout import Layout
 from sphering.core.operations import Operation
@@ -51,11 +51,12 @@ def open_data(data: Any, transposed: bool, open_part: Opener) -> Container:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _DaskContainer(Container):
+    rows: PartitionedSource
     parts: DaskParts
 
     def weighted(self, sample_weight: Any) -> Self:
         parts = replace(self.parts, sample_weight=sample_weight)
-        return replace(self, rows=PartitionedSource(parts), parts=parts)
+        return replace(self, rows=replace(self.rows, parts=parts), parts=parts)
 
     def deliver(self, operation: Operation, out: Any) -> Any:
         lengths: Any = self.parts.known_lengths if out is None else self.parts.lengths
@@ -80,9 +81,7 @@ class _DaskContainer(Container):
         step = max(1, tuning.current.max_stored_bytes // row_bytes)
         return fill(out, operation, threads.spans(len(results), step), write, most=1)
 
-    def as_frame(
-        self, results: Any, names: Sequence[str] | None, library: str, run: Callable[[Any], Any]
-    ) -> Any:
+    def as_frame(self, results: Any, columns: Any, library: str, run: Callable[[Any], Any]) -> Any:
         # A Dask frame cannot have its samples in columns.
         if library != "pandas" or self.transposed:
             return results
@@ -92,8 +91,10 @@ class _DaskContainer(Container):
         if isinstance(given, dd.DataFrame):
             # Dask's optimiser regroups a frame's partitions to suit each use. Only a function of
             # the frame's own partitions is sure to keep each result beside its row's index.
-            empty = to_frame(np.empty((0, width), results.dtype), names, library, given._meta.index)
-            work = partial(_partition_as_frame, self.parts.open_part, run, names, results.dtype)
+            empty = to_frame(
+                np.empty((0, width), results.dtype), columns, library, given._meta.index
+            )
+            work = partial(_partition_as_frame, self.parts.open_part, run, columns, results.dtype)
             return given.map_partitions(work, meta=empty, enforce_metadata=False)
         if results.ndim > 2:
             flatten, chunks = methodcaller("reshape", -1, width), (results.chunks[0], (width,))
@@ -101,7 +102,12 @@ class _DaskContainer(Container):
             results = results.map_blocks(
                 flatten, chunks=chunks, drop_axis=merged_axes, dtype=results.dtype
             )
-        return dd.from_dask_array(results, None if names is None else list(names))
+        frame = dd.from_dask_array(results)
+        if columns is None:
+            return frame
+        # Dask's own `columns` loses an index's name, and takes no MultiIndex.
+        label = methodcaller("set_axis", columns, axis=1)
+        return frame.map_partitions(label, meta=label(frame._meta), enforce_metadata=False)
 
 
 def _deliver_part(operation: Operation, layout: Layout, part: Container) -> Any:
@@ -110,16 +116,19 @@ def _deliver_part(operation: Operation, layout: Layout, part: Container) -> Any:
 
 
 def _partition_as_frame(
-    open_part: Opener, run: Callable[[Any], Any], names: Sequence[str] | None, dtype: Any, part: Any
+    open_part: Opener, run: Callable[[Any], Any], columns: Any, dtype: Any, part: Any
 ) -> Any:
-    return to_frame(run(open_part(part, 0)).astype(dtype, copy=False), names, "pandas", part.index)
+    return to_frame(
+        run(open_part(part, 0)).astype(dtype, copy=False), columns, "pandas", part.index
+    )
 
 
 def _reads(node: Any, out: Any) -> bool:
     """Tell whether a part of a graph holds an array or a frame that may lie in `out`."""
     if isinstance(node, list | tuple):
         return any(_reads(each, out) for each in node)
-    if (frame := as_frame(node)) is not None:
+    if is_frame(node):
+        frame = Frame(node)
         return any(_reads(frame.chunks(column), out) for column in range(frame.shape[1]))
     if hasattr(node, "dependencies"):  # One of Dask's tasks, or its wrapper for data.
         return _reads([getattr(node, name, None) for name in ("args", "value")], out)

@@ -3,14 +3,15 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from sphering.containers.base import Container
 from sphering.containers.checks import check_shape, is_from
-from sphering.containers.frame_libraries import Frame, as_frame, number_type
+from sphering.containers.frame_adapter import Frame
+from sphering.core.labels import labels_of, plain_label
 from sphering.core.layout import Layout
 from sphering.core.precision import DOUBLE, Array, DType, InputPrecision
 from sphering.runtime import threads, tuning
@@ -19,15 +20,18 @@ from sphering.sources.dense.source import DenseSource
 from sphering.sources.overlap import is_overwritten
 from sphering.sources.protocol import ALL, Traits
 
-_NESTED = ("list", "large_list", "fixed_size_list", "array", "struct")
-
 
 def open_data(data: Any, transposed: bool) -> Container:
     """Check a frame's columns, and open it. With `transposed`, its columns are the samples."""
-    frame = as_frame(data)
-    assert frame is not None
-    cells = _cells(frame, _layout(frame, transposed), transposed)
+    frame = Frame(data)
+    layout = _layout(frame, transposed)
     index = data.axes[transposed] if is_from(data, "pandas", "DataFrame") else None
+    if (matrix := _sparse_matrix(frame, layout.dtype)) is not None:
+        from sphering.containers import sparse
+
+        opened = sparse.open_data(matrix, transposed, layout)
+        return replace(opened, index=index)
+    cells = _cells(frame, layout, transposed)
     return Container(rows=DenseSource(cells), transposed=transposed, index=index)
 
 
@@ -67,17 +71,52 @@ class _FrameCells(Cells):
 def _layout(frame: Frame, transposed: bool) -> Layout:
     shape = frame.shape[::-1] if transposed else frame.shape
     check_shape(shape)
-    if frame.may_repeat_labels and len(set(frame.labels)) < len(frame.labels):
-        repeated = next(name for name, count in Counter(frame.labels).items() if count > 1)
+    names = labels_of(frame.labels)
+    if frame.has_repeated_labels:
+        repeated = Counter(names).most_common(1)[0][0]
         raise ValueError(f"X has several columns named {repeated!r}. Rename them.")
     dtypes = _column_types(frame) or [DOUBLE]
     distinct = set(dtypes)
     coarsest = max(map(InputPrecision.of, distinct))
     precision = coarsest if transposed else InputPrecision.of_columns(dtypes)
-    labels = frame.row_labels() if transposed else frame.labels
-    # A frame made from an array is only numbered.
-    names = tuple(map(str, labels)) if any(isinstance(label, str) for label in labels) else None
-    return Layout(shape[1:], np.result_type(*distinct), precision, names)
+    levels: Any = ()
+    if frame.is_pandas:
+        features = frame.native.axes[not transposed]
+        names = labels_of(features.tolist()) if transposed else names
+        levels = plain_label(tuple(features.names)) if names else ()
+    elif transposed:
+        names = None
+    levels = () if levels == (None,) else levels
+    return Layout(shape[1:], np.result_type(*distinct), precision, names, levels)
+
+
+def _sparse_matrix(frame: Frame, dtype: DType) -> Any:
+    """Return a pandas frame as a CSC matrix, if most of its columns store only their nonzeros."""
+    if (
+        not any(map(_is_sparse, frame.number_types))
+        or 2 * sum(map(_is_sparse, frame.types)) < frame.shape[1]
+    ):
+        return None
+    from scipy import sparse
+
+    indices, values = [], []
+    for place, (_, column) in enumerate(frame.native.items()):
+        if _is_sparse(frame.types[place]):
+            indices.append(column.array.sp_index.to_int_index().indices)
+            values.append(column.array.sp_values)
+        else:
+            dense = frame.cells(ALL, slice(place, place + 1), dtype)[:, 0]
+            indices.append(np.flatnonzero(dense))
+            values.append(dense[indices[-1]])
+    indptr = np.cumsum([0, *map(len, values)])
+    entries = np.concatenate(values, dtype=dtype), np.concatenate(indices), indptr
+    return sparse.csc_array(entries, frame.shape)
+
+
+def _is_sparse(kind: Any) -> bool:
+    """Tell whether a type is sparse, with zeros in the cells that it does not store."""
+    fill = getattr(kind, "fill_value", None)
+    return isinstance(fill, int | float | np.generic) and bool(fill == 0) and kind.kind in "biuf"
 
 
 def _cells(frame: Frame, layout: Layout, transposed: bool) -> Cells:
@@ -115,21 +154,22 @@ def _views(frame: Frame) -> list[Array] | None:
 
 def _column_types(frame: Frame) -> list[DType]:
     """Return each column's NumPy type, or the one that all have. Nullable integers are float64."""
-    known = {kind: number_type(kind) for kind in frame.kinds}
+    known = frame.number_types
     only = next(iter(known.values())) if len(known) == 1 else None
     if only is not None and only.kind == "f":
         return [only]
     dtypes = []
-    for column, dtype in enumerate(map(known.get, frame.types)):
+    for column, dtype in enumerate(map(known.get, frame.kinds)):
         if dtype is None and not frame.holds_numbers(column):
-            raise _not_numbers(frame.labels[column], frame.types[column])
+            raise _not_numbers(frame, column)
         is_exact = dtype is not None and (dtype.kind == "f" or not frame.has_nulls(column))
         dtypes.append(np.dtype(dtype) if is_exact else DOUBLE)
     return dtypes
 
 
-def _not_numbers(name: Any, kind: Any) -> ValueError:
-    if str(kind).lower().startswith(_NESTED):
+def _not_numbers(frame: Frame, column: int) -> ValueError:
+    name, kind = frame.labels[column], frame.types[column]
+    if frame.is_nested(column):
         return ValueError(
             f"Column {name!r} of X has type {kind}, with several values in a cell. If each "
             f"cell is a sample, pass numpy.stack(X[{name!r}].to_numpy())."

@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from sphering.containers import arrays
 from sphering.containers.base import Container
 from sphering.containers.checks import check_shape, check_type
+from sphering.core.layout import Layout
 from sphering.runtime import tuning
+from sphering.sources.dense.source import DenseSource
 from sphering.sources.sparse.cells import SparseCells
 from sphering.sources.sparse.entries import Entries
 from sphering.sources.sparse.source import SparseSource
 
 
-def open_data(matrix: Any, transposed: bool) -> Container:
-    """Open a sparse matrix, without a copy if it is CSR, CSC or COO."""
+def open_data(matrix: Any, transposed: bool, layout: Layout | None = None) -> Container:
+    """Open a sparse matrix, without a copy if it is CSR, CSC or COO. A frame gives its `layout`."""
     shape = matrix.shape[::-1] if transposed else matrix.shape
     if len(shape) > 2:
         raise ValueError(f"X is sparse and of shape {shape}. Pass X.reshape(X.shape[0], -1).")
@@ -22,8 +23,10 @@ def open_data(matrix: Any, transposed: bool) -> Container:
     _check_indices(entries)
     # A matrix of so few cells, in short rows, is quickest as one dense block.
     if max(shape[0], 16) * shape[1] <= tuning.current.small_cells:
-        return arrays.open_data(matrix.toarray(), transposed)
-    cells = SparseCells.of(entries.T if transposed else entries)
+        values = matrix.toarray()
+        rows = DenseSource.of_array(values.T if transposed else values, layout=layout)
+        return Container(rows=rows, transposed=transposed)
+    cells = SparseCells.of(entries.T if transposed else entries, layout)
     return Container(rows=SparseSource(cells), transposed=transposed)
 
 

@@ -1,4 +1,4 @@
-"""HDF5 datasets and Zarr arrays, read along their chunks."""
+"""HDF5 datasets, netCDF variables and Zarr arrays, read along their chunks."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sphering.containers import netcdf
 from sphering.containers.base import Container
 from sphering.containers.checks import check_shape, check_type, is_from
 from sphering.core.layout import Layout
@@ -26,10 +27,13 @@ def open_data(array: Any, transposed: bool) -> Container:
     them would be too large, does it read them several times.
     """
     _check_is_dataset(array)
+    array = netcdf.NetCDFVariable(array) if netcdf.is_variable(array) else array
     check_shape(tuple(array.shape or ()))
     shape, dtype = _samples_first(array.shape, transposed), np.dtype(array.dtype)
     check_shape(shape)
     check_type(dtype)
+    values = array if isinstance(array, netcdf.NetCDFVariable) else netcdf.decoded(array)
+    dtype = np.dtype(values.dtype)
     layout = Layout.of(shape[1:], dtype)
     chunks = _samples_first(array.chunks or (1,) * len(shape), transposed)
     chunks = tuple(max(1, min(pair)) for pair in zip(chunks, shape, strict=True))
@@ -48,21 +52,22 @@ def open_data(array: Any, transposed: bool) -> Container:
         cell_seconds=seconds * math.ceil(chunks[0] / slab),
         column_seconds=seconds * (math.ceil(columns / band) - math.ceil(chunks[0] / slab)),
     )
-    cells = _StoredCells(traits=traits, array=array, transposed=transposed)
+    cells = _StoredCells(traits=traits, array=array, values=values, transposed=transposed)
     return Container(rows=DenseSource(cells), transposed=transposed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _StoredCells(Cells):
-    """An array that fetches a box of cells when it is sliced."""
+    """An `array`, and its decoded `values`, which fetch a box of cells when they are sliced."""
 
     array: Any
+    values: Any
     transposed: bool
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         layout, parts = self.traits.layout, []
         for box in boxes(layout.shape, *columns.indices(layout.width)[:2]):
-            cells = np.asarray(self.array[_samples_first((rows, *box), self.transposed)])
+            cells = np.asarray(self.values[_samples_first((rows, *box), self.transposed)])
             cells = cells.swapaxes(0, 1) if self.transposed else cells
             parts.append(cells.reshape(len(cells), math.prod(cells.shape[1:])))
         return parts[0] if len(parts) == 1 else np.hstack(parts)
@@ -74,8 +79,9 @@ class _StoredCells(Cells):
 def _check_is_dataset(data: Any) -> None:
     if is_from(data, "h5py", "Dataset", "Group") and not data:
         raise ValueError("X's HDF5 file is closed. Make this call inside its `with` block.")
-    if is_from(data, "h5py", "Group") or is_from(data, "zarr", "Group"):
-        names = sorted(data)
+    is_netcdf = is_from(data, "netCDF4", "Dataset")
+    if is_netcdf or is_from(data, "h5py", "Group") or is_from(data, "zarr", "Group"):
+        names = sorted([*data.variables, *data.groups] if is_netcdf else data)
         raise TypeError(
             f"X is a file or group that holds {names[:10]}. Pass one array in it, such as "
             f"X[{names[0] if names else 'name'!r}]."

@@ -26,7 +26,7 @@ class Stream:
 
     Attributes
     ----------
-    traits, device
+    traits, device, needs_gradient
         As the first batch shows them.
     index
         The labels of all the rows, if the last pass kept them and every batch had some.
@@ -41,6 +41,7 @@ class Stream:
         self.index: Any = None
         first = self.peek()
         traits, self.device = first.rows.traits, first.device
+        self.needs_gradient = first.needs_gradient
         self.traits = Traits(
             layout=traits.layout,
             n_rows=None,

@@ -31,7 +31,8 @@ def open_data(data: Any, transposed: bool) -> Container:
     else:
         cells = TensorCells.of(tensor, device, layout, computes=device.computes)
         rows = DeviceSource(cells) if device.computes else DenseSource(cells)
-    return TensorContainer(rows=rows, transposed=transposed, device=device)
+    recorded = compat.is_torch_array(data) and data.requires_grad and device.xp.is_grad_enabled()
+    return TensorContainer(rows=rows, transposed=transposed, device=device, needs_gradient=recorded)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

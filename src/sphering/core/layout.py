@@ -5,18 +5,24 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sphering.core.labels import Labels, are_text
 from sphering.core.precision import DType, InputPrecision
 
 _NAMES_SHOWN = 5
 
 
 class Layout(NamedTuple):
-    """The shape of one sample, the type and precision of its values, and the columns' names."""
+    """The shape of one sample, the type and precision of its values, and the columns' labels.
+
+    `names` has a label of any type for each column, as in `core.labels`. `level_names` has the name
+    of the pandas index that they came from, or one for each of its levels.
+    """
 
     shape: tuple[int, ...]
     dtype: DType
     precision: InputPrecision
-    names: tuple[str, ...] | None = None
+    names: Labels | None = None
+    level_names: Labels = ()
 
     @staticmethod
     def of(shape: tuple[int, ...], dtype: DType) -> "Layout":
@@ -27,6 +33,17 @@ class Layout(NamedTuple):
     def width(self) -> int:
         """The number of features, d."""
         return math.prod(self.shape)
+
+    @property
+    def text_names(self) -> tuple[str, ...] | None:
+        """The labels as text."""
+        return None if self.names is None else tuple(map(str, self.names))
+
+    def named_as(self, other: Self) -> Self:
+        """Return this layout with the `other`'s labels, unless it has some of its own."""
+        if self.names or not other.names:
+            return self
+        return self._replace(names=other.names, level_names=other.level_names)
 
     def label(self, column: int) -> str:
         """Name a column for a message."""
@@ -43,22 +60,40 @@ class Layout(NamedTuple):
             "Check the step that selects its rows."
         )
 
-    def check(self, given: Self, owner: str) -> None:
-        """Refuse `given` unless it has these columns. Unnamed columns match by position."""
-        if self.names and given.names and self.names != given.names:
-            raise ValueError(_name_mismatch(self.names, given.names))
+    def check(self, given: Self, owner: str, n_rows: int | None = None) -> None:
+        """Refuse `given` unless it has these columns. Unnamed columns match by position.
+
+        A label also matches its own text, which is all that a CSV file or Polars keeps of it.
+        """
+        is_renamed = self.names and given.names and self.names != given.names
+        if is_renamed and self.text_names != given.text_names:
+            raise ValueError(_name_mismatch(self.names or (), given.names or ()))
         if given.shape == self.shape:
             return
+        single = self.single_sample_advice(given, n_rows)
         if given.width != self.width:
+            fix = "Pass the same columns as before; if they are in rows, transpose X."
             raise ValueError(
                 f"X has {given.width} features, but {owner} is expecting {self.width} features "
-                "as input. Pass the same columns as before; if they are in rows, transpose X."
+                f"as input. {single or fix}"
             )
         if len(given.shape) > 1 and len(self.shape) > 1:
             raise ValueError(
                 f"X has samples of shape {given.shape}, but {owner} is expecting {self.shape}. "
-                "Put the axes in the same order as before."
+                + (single or "Put the axes in the same order as before.")
             )
+
+    def single_sample_advice(self, given: Self, n_rows: int | None, name: str = "X") -> str:
+        """Name the fix if `n_rows` of the `given` layout look like just one of these samples."""
+        if (
+            len(self.shape) > 1
+            and given.shape == self.shape[1:]
+            and n_rows in (None, self.shape[0])
+        ):
+            return f"If {name} is a single sample, add an axis for samples: {name}[None]."
+        if n_rows != self.width and (n_rows or 0) * given.width == self.width:
+            return f"If {name} is a single sample, make it one row: {name}.reshape(1, -1)."
+        return ""
 
     def equals(self, other: Self) -> bool:
         """Tell whether both describe the same samples in every way."""
@@ -71,22 +106,26 @@ class Layout(NamedTuple):
             return self
         dtype = np.result_type(self.dtype, other.dtype)
         precision = self.precision.mixed(other.precision, share)
-        return Layout(self.shape, dtype, precision, self.names or other.names)
+        return self.named_as(other)._replace(dtype=dtype, precision=precision)
 
 
-def _name_mismatch(expected: tuple[str, ...], given: tuple[str, ...]) -> str:
-    """Say how two lists of names differ, in the words that scikit-learn's users match on."""
+def _name_mismatch(expected: Labels, given: Labels) -> str:
+    """Say how two lists of labels differ, in the words that scikit-learn's users match on."""
     lines = ["The feature names should match those that were passed during fit."]
+    was, now = list(map(str, expected)), list(map(str, given))
     for heading, names in (
-        ("Feature names unseen at fit time:", sorted(set(given) - set(expected))),
-        ("Feature names seen at fit time, yet now missing:", sorted(set(expected) - set(given))),
+        ("Feature names unseen at fit time:", sorted(set(now) - set(was))),
+        ("Feature names seen at fit time, yet now missing:", sorted(set(was) - set(now))),
     ):
         if names:
             lines += [heading, *(f"- {name}" for name in names[:_NAMES_SHOWN])]
             lines += ["- ..."] * (len(names) > _NAMES_SHOWN)
-    if len(lines) == 1:
-        place = next(j for j, name in enumerate(given) if name != expected[j])
+    if len(lines) == 1 and len(was) != len(now):
+        lines.append(f"X has {len(now)} features and the fit had {len(was)}: some labels repeat.")
+    elif len(lines) == 1:
+        place = next(j for j, name in enumerate(now) if name != was[j])
         lines.append("Feature names must be in the same order as they were in fit.")
         lines.append(f"Column {place} is {given[place]!r}, and was {expected[place]!r}.")
-    fix = "Select the fitted columns first: X[list(est.feature_names_in_)]"
-    return "\n".join([*lines, f"{fix}, or X.loc[...] with sample_axis=1."])
+    fitted = "list(est.feature_names_in_)" if are_text(expected) else "fitted_frame.columns"
+    fix = f"Select the fitted columns first: X[{fitted}], or X.loc[...] with sample_axis=1."
+    return "\n".join([*lines, fix])

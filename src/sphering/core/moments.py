@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sphering.core.error_model import PRODUCT_GROWTH, SINGLE_PASS_MARGIN
+from sphering.core.labels import from_json, labels_of, to_json
 from sphering.core.layout import Layout
 from sphering.core.partition import Partition
 from sphering.core.precision import DOUBLE, ROUNDOFF, Array, InputPrecision
@@ -111,6 +112,17 @@ class Moments:
         matrix, shift = given.astype(DOUBLE), np.array(mean, DOUBLE)
         if shift.shape != matrix.shape[:1]:
             raise ValueError(f"mean has shape {shift.shape}. Pass one of {matrix.shape[:1]}.")
+        if np.ma.is_masked(covariance) or np.ma.is_masked(mean):
+            raise ValueError("covariance or mean has masked cells. Leave out those features.")
+        layout = Layout.of(shift.shape, DOUBLE)
+        for axis in (*getattr(covariance, "axes", ())[::-1], *getattr(mean, "axes", ())):
+            labelled = layout._replace(names=labels_of(axis.tolist()))
+            if layout.names and labelled.names and layout.text_names != labelled.text_names:
+                raise ValueError(
+                    "The labels of covariance's rows, of its columns and of mean differ. Give all "
+                    "three the same labels, in one order."
+                )
+            layout = layout.named_as(labelled)
         if not (np.isfinite(matrix).all() and np.isfinite(shift).all()):
             raise ValueError("covariance or mean contains NaN or infinity. Pass finite values.")
         if not 1 < count < np.inf:
@@ -125,7 +137,7 @@ class Moments:
             shift=shift,
             offset=np.zeros_like(shift),
             scatter=(matrix + matrix.T) * ((count - 1) / 2),
-            layout=Layout.of(shift.shape, DOUBLE),
+            layout=layout,
             roundoff=max(ROUNDOFF, float(floor) / (SINGLE_PASS_MARGIN * PRODUCT_GROWTH)),
         )
 
@@ -201,15 +213,15 @@ class Moments:
         return (PICKLE_VERSION,)
 
     def __getstate__(self) -> dict[str, Any]:
-        shape, dtype, precision, names = self.layout
-        layout = (shape, dtype.name, tuple(precision), names)
+        shape, dtype, precision, *labels = self.layout
+        layout = (shape, dtype.name, tuple(precision), *map(to_json, labels))
         return vars(self) | {"layout": layout, "version": PICKLE_VERSION}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         check_pickle_version(state.pop("version", None))
-        shape, dtype, precision, names = state["layout"]
-        layout = Layout(shape, np.dtype(dtype), InputPrecision(*precision), names)
+        shape, dtype, precision, *labels = state["layout"]
+        layout = Layout(shape, np.dtype(dtype), InputPrecision(*precision), *map(from_json, labels))
         vars(self).update(state, layout=layout)
 
 

@@ -102,7 +102,7 @@ class Window(NamedTuple):
                 "Pass a tile's size, or flatten the samples with X.reshape(len(X), -1)."
             )
         numbers: dict[int | str, int] = {j: j for j in range(layout.width)}
-        numbers |= {name: j for j, name in enumerate(layout.names or ())}
+        numbers |= {name: j for j, name in enumerate(layout.text_names or ())}
         for unknown in (each for group in self.size for each in group if each not in numbers):
             raise ValueError(
                 f"block_shape lists the column {unknown!r}, which X lacks. Pass numbers from 0 to "

@@ -25,7 +25,7 @@ def model_of(est: Any) -> Model:
 
 def feature_names(model: Model | Container) -> tuple[str, ...]:
     """Return the columns' names, or x0, x1, … if they have none."""
-    return model.layout.names or tuple(f"x{j}" for j in range(model.layout.width))
+    return model.layout.text_names or tuple(f"x{j}" for j in range(model.layout.width))
 
 
 def component_name(index: int) -> str:

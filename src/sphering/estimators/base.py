@@ -18,7 +18,8 @@ from sklearn.utils.metaestimators import available_if
 
 from sphering.containers import open_data
 from sphering.containers.base import Container
-from sphering.containers.frame_output import load_pandas
+from sphering.containers.frame_output import frame_columns, load_pandas
+from sphering.core.labels import are_text
 from sphering.core.layout import Layout
 from sphering.core.moments import PICKLE_VERSION, check_pickle_version
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType, fits_single
@@ -252,7 +253,7 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         layout, names = self._layout(), None
         if input_features is not None:
             names = tuple(map(str, input_features))
-            if layout.names not in (None, names):
+            if are_text(layout.names) and layout.names != names:
                 raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
             if len(names) != layout.width:
                 raise ValueError(
@@ -318,9 +319,9 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
 
     @property
     def feature_names_in_(self) -> Array:
-        """The names of the columns. It exists only if they had any."""
-        if (names := self._layout().names) is None:
-            raise AttributeError("feature_names_in_ exists only if the fitted columns had names.")
+        """The names of the columns. As in scikit-learn, it exists only if all are text."""
+        if not are_text(names := self._layout().names):
+            raise AttributeError("feature_names_in_ exists only if every column's label is text.")
         return np.array(names, dtype=object)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -386,8 +387,12 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
                 f"set_output names the columns of samples of shape {model.layout.shape}, and these "
                 f"have shape {shape}. Call set_output(transform='default') for other sizes."
             )
-        names = model.output_names() if scores else model.layout.names
-        return data.as_frame(run(data), names, self._library(), run)
+        layout, library = model.layout, self._library()
+        if scores and not (layout.names and model.settings.whitening.method.keeps_shape):
+            columns = frame_columns(model.output_names(), (), library)
+        else:
+            columns = frame_columns(layout.names, layout.level_names, library)
+        return data.as_frame(run(data), columns, library, run)
 
     def _dtype(self) -> DType:
         """Return the type of the fitted attributes."""

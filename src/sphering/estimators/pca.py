@@ -72,7 +72,7 @@ class PCA(SpectralEstimator):
         How many of `explained_variance_` are not null.
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (d,)
-        Only if the fitted columns had names.
+        Only if every fitted column's label was text. Other labels are kept and checked too.
     plan_ : Plan
         Which solver ran, why, and its passes and memory.
     model_ : Model

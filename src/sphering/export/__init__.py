@@ -81,7 +81,13 @@ def to_onnx(
 
     model = _model_of(est)
     sized = _matrix_map(model, "ONNX")
-    write(sized, model.layout.names, path, inverse, default_type(model) if dtype is None else dtype)
+    write(
+        sized,
+        model.layout.text_names,
+        path,
+        inverse,
+        default_type(model) if dtype is None else dtype,
+    )
 
 
 def to_faiss(est: Any, index: Any = None) -> Any:

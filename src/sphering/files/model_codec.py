@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sphering.core.imputer import Imputer
+from sphering.core.labels import Labels, are_text, from_json, to_json
 from sphering.core.layout import Layout
 from sphering.core.local_maps import BlockMap
 from sphering.core.maps import STORED_NAMES, DenseMap, LowRankMap, Map, SubspaceMap
@@ -83,8 +84,10 @@ def encode(fitted: Model | RunningFit, *, keep_moments: bool = False) -> tuple[H
     if window is not None:
         header["window"] = window._asdict()
         if window.shared:
-            header["samples"] = {"shape": fitted.layout.shape, "names": fitted.layout.names}
-    header |= {"sample_shape": layout.shape, "feature_names": layout.names}
+            header["samples"] = {"shape": fitted.layout.shape, "names": fitted.layout.text_names}
+            header["samples"] |= _encode_labels(fitted.layout)
+    header |= {"sample_shape": layout.shape, "feature_names": layout.text_names}
+    header |= _encode_labels(layout)
     header |= {"dtype": layout.dtype.name, "tolerance": layout.precision.tolerance}
     arrays["grain"] = np.array(
         [np.broadcast_to(each, layout.width) for each in layout.precision[:2]]
@@ -267,13 +270,14 @@ def _layout(header: Header, read: Read) -> Layout:
         float(each[0]) if (each == each[0]).all() else each for each in read("grain", (2, width))
     )
     precision = InputPrecision(eps, tiny, _size(header["tolerance"]))
-    return Layout(shape, dtype, precision, _names(header["feature_names"], width))
+    return Layout(shape, dtype, precision, *_labels(header, "feature_names", width))
 
 
 def _samples(stored: Header, window: Window, rows: Layout) -> Layout:
     """Return the layout of the samples whose tiles or patches are these `rows`."""
     shape = tuple(_whole(length) for length in stored["shape"])
-    samples = rows._replace(shape=shape, names=_names(stored["names"], math.prod(shape)))
+    names, level_names = _labels(stored, "names", math.prod(shape))
+    samples = rows._replace(shape=shape, names=names, level_names=level_names)
     window.check_fits(samples)
     if window.has_groups:
         window.groups(samples)
@@ -311,10 +315,25 @@ def _read_all(read: Read, shapes: dict[str, str], sizes: dict[str, int], prefix:
     }
 
 
-def _names(names: Any, width: int) -> tuple[str, ...] | None:
-    if names is not None and not (len(names) == width and {*map(type, names)} == {str}):
+def _encode_labels(layout: Layout) -> Header:
+    """Return the fields for what the labels' text does not tell, if there is any such thing."""
+    labels = None if are_text(layout.names) else layout.names
+    fields = {"labels": labels, "level_names": layout.level_names}
+    return {name: to_json(value) for name, value in fields.items() if value}
+
+
+def _labels(stored: Header, key: str, width: int) -> tuple[Labels | None, Labels]:
+    """Return the labels whose text is under this `key`, and the names of their levels."""
+    if stored[key] is None:
+        return None, ()
+    labels, levels = from_json(stored.get("labels", stored[key])), stored.get("level_names", ())
+    if not (
+        are_text(stored[key])
+        and isinstance(labels, tuple)
+        and len(labels) == len(stored[key]) == width
+    ):
         raise ValueError("its names do not match its columns")
-    return None if names is None else tuple(names)
+    return labels, tuple(from_json(levels))
 
 
 def _size(value: Any) -> float:

@@ -24,6 +24,7 @@ from sphering.runtime import memory, progress
 from sphering.solvers.request import Request, check_count, count_for
 from sphering.sources.protocol import Source
 from sphering.sources.views.missing import missing_view
+from sphering.sources.views.observed import refuse_empty_columns
 from sphering.sources.views.windows import Windows
 
 
@@ -45,13 +46,20 @@ def fit(settings: Settings, data: Any, sample_weight: Any = None) -> Model:
         except TooFewRowsError as error:
             if settings.missing != "drop":
                 raise
-            problem, dropping = error.problem, "; with {}, an incomplete row has a weight of zero"
-            raise TooFewRowsError(
-                Phrase(problem.template + dropping, *problem.fields, Argument("missing", "drop")),
-                "leave out the columns that are mostly empty",
-                Phrase("pass {}", Argument("missing", "impute")),
-                *error.remedies,
-            ) from None
+            if opened.rows.traits.rereadable and not isinstance(data, Moments):
+                refuse_empty_columns(opened.rows)
+            raise too_few_complete_rows(error) from None
+
+
+def too_few_complete_rows(error: TooFewRowsError) -> TooFewRowsError:
+    """Return `error` with what `missing="drop"` may have to do with it."""
+    problem, dropping = error.problem, "; with {}, an incomplete row has a weight of zero"
+    return TooFewRowsError(
+        Phrase(problem.template + dropping, *problem.fields, Argument("missing", "drop")),
+        "leave out the columns that are mostly empty",
+        Phrase("pass {}", Argument("missing", "impute")),
+        *error.remedies,
+    )
 
 
 def first_layout(settings: Settings, data: Container) -> Layout:

@@ -160,7 +160,7 @@ class Model(Caching):
         """Name the scores: as their columns are named if each has one, and by number if not."""
         if self.settings.whitening.method.keeps_shape:
             numbered = (f"x{j}" for j in range(self.layout.width))
-            return input_names or self.layout.names or tuple(numbered)
+            return input_names or self.layout.text_names or tuple(numbered)
         count = self.layout.width if self.window else len(self.variances)
         return tuple(f"{self.settings.estimator.lower()}{k}" for k in range(count))
 
@@ -170,7 +170,7 @@ class Model(Caching):
         if settings.window:
             settings.window.shape_of(self.layout, data.layout)
         else:
-            self.layout.check(data.layout, settings.estimator)
+            self.layout.check(data.layout, settings.estimator, data.rows.traits.n_rows)
         return data.viewed(missing_view(settings.missing, self.imputer))
 
     def open_scores(self, Z: Any) -> Container:
@@ -188,13 +188,16 @@ class Model(Caching):
         if not count and isinstance(Z, Container):
             return data
         if not self.window and given.width != count:
+            scores = given._replace(shape=self.sized(given).score_shape)
+            single = scores.single_sample_advice(given, data.rows.traits.n_rows, "Z")
             raise ValueError(
                 f"Z has {given.width} columns, and this model's scores have {count}. "
                 "Pass what transform returned; to leave a component out, set its column to zero."
+                + (single and f" {single}")
             )
         # Scores are often renamed, so names count only if they are ours in another order.
         names = self.output_names() if given.names else ()
-        ours = names if names and set(names) == set(given.names or ()) else None
+        ours = names if names and set(names) == set(given.text_names or ()) else None
         given._replace(shape=self.sized(given).score_shape, names=ours).check(
             given, "inverse_transform"
         )
@@ -208,21 +211,21 @@ class Model(Caching):
             if operation is not None and (scores := operation.attempt(X)) is not None:
                 return scores
         data = self.open(X)
-        dtype = result_type(data.layout.dtype, None, out, "f")
+        dtype = result_type(output_type(data.layout.dtype), None, out, "f")
         return data.apply(self._transform(data.layout, dtype), out)
 
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
         """Return the rows that have the scores Z; rounded and clipped for an integer type."""
         data = self.open_scores(Z)
         given, (map, shape, _) = data.layout.dtype, self.sized(data.layout)
-        result = result_type(given, dtype, out, "biuf")
+        result = result_type(output_type(given), dtype, out, "biuf")
         return data.apply(operations.InverseTransform(map, shape, given, result), out)
 
     def reconstruct(self, X: Any) -> Any:
         """Return the inverse transform of the scores of X."""
         data = self.open(X)
         given, (map, shape, _) = data.layout.dtype, self.sized(data.layout)
-        return data.apply(operations.Reconstruct(map, shape, given, output_type(given)))
+        return data.apply(operations.Reconstruct(map, shape, given, output_type(data.layout.dtype)))
 
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from its reconstruction, in float64."""

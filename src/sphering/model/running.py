@@ -7,8 +7,8 @@ from sphering.containers import open_data
 from sphering.core.layout import Layout
 from sphering.core.moments import Moments
 from sphering.core.partition import Partition
-from sphering.errors import Argument, InputError, Phrase, in_context
-from sphering.model.fitting import analysed_rows, first_layout, fit_rows
+from sphering.errors import Argument, InputError, Phrase, TooFewRowsError, in_context
+from sphering.model.fitting import analysed_rows, first_layout, fit_rows, too_few_complete_rows
 from sphering.model.model import Model
 from sphering.model.settings import Settings
 from sphering.runtime import memory
@@ -63,7 +63,10 @@ class RunningFit(Caching):
     def model(self) -> Model:
         """The fit of all the samples."""
         settings, source = self.settings, open_data(self.accumulator.moments()).source
-        return fit_rows(settings, settings.request(self.layout), self.layout, source, True)
+        try:
+            return fit_rows(settings, settings.request(self.layout), self.layout, source, True)
+        except TooFewRowsError as error:
+            raise (too_few_complete_rows(error) if settings.missing == "drop" else error) from None
 
 
 def add(
@@ -121,7 +124,7 @@ def _continued(
         window.shape_of(layout, given)
     else:
         layout.check(given, settings.estimator)
-        layout = layout if layout.names or not given.names else layout._replace(names=given.names)
+        layout = layout.named_as(given)
     if isinstance(before, RunningFit):
         return layout, before.accumulator
     if before.moments is None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from sphering.core.labels import Labels
 from sphering.core.precision import InputPrecision
 from sphering.sources.dense.source import as_dense
 from sphering.sources.protocol import Source, Traits, View
@@ -11,7 +12,7 @@ from sphering.sources.protocol import Source, Traits, View
 class Described(View):
     """The columns have these `names`, and were stored with this `precision`."""
 
-    names: tuple[str, ...] | None
+    names: Labels | None
     precision: InputPrecision
 
     def of_part(self, part: Source) -> Source:

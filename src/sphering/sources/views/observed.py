@@ -16,6 +16,8 @@ from sphering.sources.protocol import Block, Source
 # number is irrational, so that round values do not fall on the edge of a step.
 _STEPS = 1e5 * np.pi
 
+_COLUMNS_SHOWN = 10
+
 
 @dataclass(frozen=True, eq=False)
 class ObservedStats:
@@ -74,13 +76,26 @@ def observed_stats(source: Source) -> ObservedStats:
     if not observed.weights.any():
         problem = "{} has no cell to impute from: each is missing, or its weight is zero"
         raise InputError(Phrase(problem, DATA))
-    if not observed.weights.all():
-        raise InputError(
-            f"Every cell of {layout.label(int(observed.weights.argmin()))} is missing, so there is "
-            "nothing to impute it from",
-            "leave that column out",
-        )
+    _refuse_empty(observed, layout, "there is nothing to impute from")
     return observed
+
+
+def refuse_empty_columns(source: Source) -> None:
+    """Make one pass. Refuse the columns that have no value, if others have some."""
+    layout = source.traits.layout
+    observed = source.sum_blocks(partial(_observe, layout), sparse=True)
+    _refuse_empty(observed, layout, "no row is complete")
+
+
+def _refuse_empty(observed: ObservedStats, layout: Layout, consequence: str) -> None:
+    empty = np.flatnonzero(observed.weights == 0)
+    if 0 < len(empty) < layout.width:
+        named = ", ".join(layout.label(int(column)) for column in empty[:_COLUMNS_SHOWN])
+        more = f" and {len(empty) - _COLUMNS_SHOWN:,} more" * (len(empty) > _COLUMNS_SHOWN)
+        raise InputError(
+            f"Every cell of {named}{more} is missing, so {consequence}",
+            "leave that column out" if len(empty) == 1 else "leave those columns out",
+        ) from None
 
 
 def sample_rows(source: Source, observed: ObservedStats, size: int) -> RowSample:

@@ -1,0 +1,132 @@
+"""netCDF's conventions for missing and packed values, in its own files and in HDF5 and Zarr."""
+
+import base64
+import threading
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sphering.containers.checks import is_from
+from sphering.containers.masks import maskable_type, unmasked, with_nan
+from sphering.core.precision import Array
+
+# The netCDF C library is not thread-safe, even across files, and netCDF4 releases the GIL.
+_NETCDF_LOCK = threading.Lock()
+
+# Each attribute that changes what the stored numbers mean, and its value that changes nothing.
+_PACKING = {"scale_factor": 1, "add_offset": 0, "_Unsigned": "false"}
+
+
+def is_variable(data: Any) -> bool:
+    """Tell whether `data` is a variable of netCDF4, in one file or across several."""
+    return is_from(data, "netCDF4._netCDF4", "Variable", "_Variable")
+
+
+def decoded(array: Any) -> Any:
+    """Return a stored array that gives NaN for its missing cells, or refuse one that is packed."""
+    if is_variable(array):
+        return NetCDFVariable(array)
+    attributes = array.attrs
+    for name, neutral in _PACKING.items():
+        if name in attributes and _first(attributes[name]) != neutral:
+            # HDF-EOS gives these attributes another formula than CF, so none is assumed.
+            is_hdf5 = is_from(array, "h5py", "Dataset")
+            opener = "netCDF4.Dataset(path)" if is_hdf5 else "xarray.open_zarr(store)"
+            raise ValueError(
+                f"X has the attribute {name}, so its stored numbers are not its values. Pass "
+                f"{opener}[name], which decodes them, or X[...] for the numbers as stored."
+            )
+    low, high = attributes.get("valid_range", (None, None))
+    low, high = attributes.get("valid_min", low), attributes.get("valid_max", high)
+    fills = _fill_values(array)
+    if not fills.size and low is None and high is None:
+        return array
+    return _WithFillValues(
+        array,
+        fills,
+        -np.inf if low is None else _first(low),
+        np.inf if high is None else _first(high),
+    )
+
+
+class NetCDFVariable:
+    """A variable that netCDF4 decodes and masks, sliced by one thread at a time."""
+
+    def __init__(self, variable: Any) -> None:
+        self.variable, self.id = variable, id(variable)
+        with _NETCDF_LOCK:
+            # A variable that spans several files has neither a group nor chunks.
+            in_one_file = is_from(variable, "netCDF4", "Variable")
+            if in_one_file and not _root(variable.group()).isopen():
+                raise ValueError(
+                    "X's netCDF file is closed. Make this call inside its `with` block."
+                )
+            self.shape, chunks = tuple(variable.shape), in_one_file and variable.chunking()
+            self.chunks = tuple(chunks) if isinstance(chunks, list) else None
+            corner = variable[(slice(0, 1),) * len(self.shape)]
+        # Only a read shows the type that the values are decoded to.
+        self.dtype = np.asarray(corner).dtype
+        if self.dtype.kind in "iu" and np.ma.isMaskedArray(corner) | getattr(
+            variable, "mask", True
+        ):
+            self.dtype = maskable_type(self.dtype)
+
+    def __getitem__(self, box: Any) -> Array:
+        with _NETCDF_LOCK:
+            values = self.variable[box]
+        return unmasked(values).astype(self.dtype, copy=False)
+
+    def __setitem__(self, box: Any, values: Array) -> None:
+        with _NETCDF_LOCK:
+            self.variable[box] = values
+
+
+@dataclass(frozen=True, eq=False)
+class _WithFillValues:
+    """A stored `array` whose cells are missing if they are among `fills`, or out of a range."""
+
+    array: Any
+    fills: Array
+    low: float
+    high: float
+
+    @property
+    def dtype(self) -> Any:
+        return maskable_type(np.dtype(self.array.dtype))
+
+    def __getitem__(self, box: Any) -> Array:
+        values = np.asarray(self.array[box])
+        return with_nan(
+            values, np.isin(values, self.fills) | (values < self.low) | (values > self.high)
+        )
+
+
+def _fill_values(array: Any) -> Array:
+    """Return the numbers, other than NaN, that mark missing cells."""
+    attributes, dtype = array.attrs, np.dtype(array.dtype)
+    fills = [attributes[name] for name in ("_FillValue", "missing_value") if name in attributes]
+    if "_ARRAY_DIMENSIONS" in attributes:  # In Zarr 2, xarray keeps `_FillValue` here.
+        fills += [] if array.fill_value is None else [array.fill_value]
+    elif "DIMENSION_LIST" in attributes and dtype.itemsize > 1 and array.fillvalue:
+        fills += [array.fillvalue]  # netCDF's default, which needs no attribute. HDF5's own is 0.
+    numbers = np.concatenate([np.zeros(0, dtype), *map(_numbers, fills)])
+    # An attribute may be finer than the cells that it was rounded to.
+    numbers = numbers.astype(dtype) if dtype.kind == "f" else numbers
+    return numbers[~np.isnan(numbers)]
+
+
+def _numbers(attribute: Any) -> Array:
+    if isinstance(attribute, str) and len(attribute) == 12 and attribute.endswith("="):
+        return np.frombuffer(base64.b64decode(attribute), "<f8")  # As xarray writes Zarr 3.
+    values = np.ravel(attribute)
+    return values if values.dtype.kind in "biuf" else values.astype(float)
+
+
+def _first(attribute: Any) -> Any:
+    value = np.ravel(attribute)[0]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _root(group: Any) -> Any:
+    return group if group.parent is None else _root(group.parent)
