@@ -51,7 +51,7 @@ def test_unseen_photographs_come_back_bit_for_bit(estimator, dtype):
         )
     estimator = clone(estimator).fit(fitted)
     Z = estimator.transform(unseen)
-    assert (Z.dtype, Z.shape) == (np.float32, unseen.shape)
+    assert (Z.itemsize, Z.shape) == (4 * unseen.itemsize, unseen.shape)
     assert_array_equal(estimator.inverse_transform(Z, dtype=dtype), unseen)
 
 

@@ -140,7 +140,9 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         Returns
         -------
         Z : array of shape (n, k), or of X's shape for ZCA, Cholesky, tiles and filters
-            float32 for float32, float16 and 8- or 16-bit integer input, and float64 otherwise.
+            float32 for float32, float16, boolean and 8-bit integer input. For 16-bit integers it is
+            float32 if that is sure to restore every value, or if `n_components` drops components.
+            It is float64 otherwise.
 
         Examples
         --------

@@ -15,7 +15,8 @@ from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
-from sphering.core.precision import DOUBLE, Array, DType, output_type
+from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
+from sphering.core.restoring import restores_integers
 from sphering.core.rounding import RoundingGuard
 from sphering.core.spectrum import Spectrum
 from sphering.core.window import Window
@@ -164,6 +165,21 @@ class Model(Caching):
         count = self.layout.width if self.window else len(self.variances)
         return tuple(f"{self.settings.estimator.lower()}{k}" for k in range(count))
 
+    def score_type(self, given: Layout) -> DType:
+        """Return the type of the scores of samples that have this layout.
+
+        It is float64 for 16-bit integers, unless float32 is sure to restore every value, or the
+        model drops components and so restores none. The bound is for the worst case, which would
+        deny float32 to most 8-bit images too, though they have 256 times the room for error.
+        """
+        dtype = given.dtype
+        if dtype.kind not in "iu" or dtype.itemsize != 2:
+            return output_type(dtype)
+        if self.settings.n_components is not None and len(self.variances) < self.layout.width:
+            return SINGLE
+        map = self.sized(given).map
+        return SINGLE if map.cached(dtype, lambda: restores_integers(map, dtype)) else DOUBLE
+
     def open(self, X: Any) -> Container:
         """Open X, or refuse samples that this model cannot take."""
         data, settings = open_data(X, self.settings.sample_axis), self.settings
@@ -211,7 +227,7 @@ class Model(Caching):
             if operation is not None and (scores := operation.attempt(X)) is not None:
                 return scores
         data = self.open(X)
-        dtype = result_type(output_type(data.layout.dtype), None, out, "f")
+        dtype = result_type(self.score_type(data.layout), None, out, "f")
         return data.apply(self._transform(data.layout, dtype), out)
 
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
@@ -225,7 +241,7 @@ class Model(Caching):
         """Return the inverse transform of the scores of X."""
         data = self.open(X)
         given, (map, shape, _) = data.layout.dtype, self.sized(data.layout)
-        return data.apply(operations.Reconstruct(map, shape, given, output_type(data.layout.dtype)))
+        return data.apply(operations.Reconstruct(map, shape, given, self.score_type(data.layout)))
 
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's squared distance from its reconstruction, in float64."""
@@ -250,7 +266,7 @@ class Model(Caching):
             return None
         given = Layout.of(X.shape[1:], X.dtype)._replace(names=self.layout.names)
         return self.cached(
-            (X.dtype, X.shape[1:]), lambda: self._transform(given, output_type(X.dtype))
+            (X.dtype, X.shape[1:]), lambda: self._transform(given, self.score_type(given))
         )
 
     def _shared_map(self, window: Window, shape: tuple[int, ...]) -> Map:

@@ -1,0 +1,54 @@
+import itertools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from sphering import PCA, BlockWhitener, ConvWhitener, Whitener
+from sphering.core.whitening import METHODS
+
+pytestmark = pytest.mark.filterwarnings("ignore::sphering.RankWarning")
+
+
+def nearly_grey(random, dtype, shape):
+    """Return samples whose cells share one brightness, with noise of a random size."""
+    limits = np.iinfo(dtype)
+    grey = random.uniform(limits.min, limits.max, (shape[0], *[1] * (len(shape) - 1)))
+    noise = random.normal(size=shape) * 10 ** random.uniform(-1, 4.5)
+    return np.clip(grey + noise, limits.min, limits.max).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16])
+def test_every_16_bit_value_comes_back_from_default_scores(dtype):
+    random, limits, types = np.random.default_rng(0), np.iinfo(dtype), set()
+    for method, width, _ in itertools.product(METHODS, (2, 3, 8), range(10)):
+        whitener = Whitener(method).fit(nearly_grey(random, dtype, (50, width)))
+        corners = list(itertools.product((limits.min, limits.max), repeat=width))
+        new = np.vstack([corners, random.integers(limits.min, limits.max, (200, width))])
+        scores = whitener.transform(new.astype(dtype))
+        assert_array_equal(whitener.inverse_transform(scores, dtype), new)
+        assert whitener.transform(new[:1].astype(dtype)).dtype == scores.dtype
+        assert whitener.reconstruct(new.astype(dtype)).dtype == scores.dtype
+        types.add(scores.dtype.name)
+    assert types == {"float32", "float64"}
+
+
+@pytest.mark.parametrize(
+    "estimator", [Whitener(), BlockWhitener(2), BlockWhitener(2, shared=True), ConvWhitener(3)]
+)
+def test_16_bit_images_unlike_the_fitted_ones_come_back(estimator):
+    random = np.random.default_rng(0)
+    new = random.integers(2**16, size=(20, 8, 8, 3), dtype=np.uint16)
+    for _ in range(6):
+        estimator.fit(nearly_grey(random, np.uint16, (30, 8, 8, 3)))
+        assert_array_equal(estimator.inverse_transform(estimator.transform(new), np.uint16), new)
+
+
+def test_float32_stays_for_8_bits_for_dropped_components_and_on_request():
+    grey = np.random.default_rng(0).integers(2**16 - 1, size=(200, 1))
+    X = (grey + np.random.default_rng(1).integers(2, size=(200, 3))).astype(np.uint16)
+    assert Whitener().fit_transform(X).dtype == np.float64
+    assert Whitener().fit(X).transform(X, out=np.empty(X.shape, np.float32)).dtype == np.float32
+    assert Whitener().fit_transform(X.astype(np.uint8)).dtype == np.float32
+    for estimator in (PCA(2, whiten=True), Whitener("zca", 2)):
+        assert estimator.fit_transform(X).dtype == np.float32
