@@ -1,6 +1,5 @@
 """What the estimators share: scikit-learn's protocol, laid over a `Model`."""
 
-import json
 import os
 import threading
 from collections.abc import Callable
@@ -12,7 +11,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.metaestimators import available_if
 
@@ -20,29 +18,22 @@ from sphering.containers import open_data
 from sphering.containers.base import Container
 from sphering.containers.frame_output import frame_columns, load_pandas
 from sphering.core.labels import are_text
-from sphering.core.layout import Layout
-from sphering.core.moments import PICKLE_VERSION, check_pickle_version
-from sphering.core.precision import DOUBLE, SINGLE, Array, DType, fits_single
+from sphering.core.precision import Array
 from sphering.core.whitening import METHODS
-from sphering.errors import TooFewRowsError, not_allowed
-from sphering.files import model_codec, model_file
-from sphering.model import Model, Plan, Settings, fit, running
-from sphering.model.running import RunningFit
+from sphering.errors import not_allowed
+from sphering.estimators.state import FittedState
+from sphering.files import model_file
+from sphering.model import Model, Settings, fit, running
 
 _CONTAINERS = ("default", "pandas", "polars")
 _SETTINGS = frozenset(field.name for field in fields(Settings))
 
 
-class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
-    """The fitted state is one attribute, which a fit replaces only once it has succeeded.
-
-    Fitted attributes are read-only views of the model; float32 for float32 input, if they fit.
-    """
+class Estimator(FittedState, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+    """The methods that fit, and that apply a fit."""
 
     __metadata_request__transform = {"out": UNUSED}  # noqa: RUF012
     __metadata_request__inverse_transform = dict.fromkeys(("Z", "dtype", "out"), UNUSED)
-
-    _fitted: Model | RunningFit | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the rows of X, and forget any earlier fit.
@@ -293,42 +284,6 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
             self._sklearn_output_config = {"transform": transform}
         return self
 
-    @property
-    def model_(self) -> Model:
-        """The fitted model, in float64."""
-        fitted = self._state()
-        if not isinstance(fitted, RunningFit):
-            return fitted
-        try:
-            return fitted.model
-        except TooFewRowsError as error:
-            raise NotFittedError(f"partial_fit has not seen enough rows yet. {error}") from None
-
-    @property
-    def plan_(self) -> Plan:
-        """Which solver was used, why, and its passes and memory."""
-        return self.model_.plan
-
-    @property
-    def rank_(self) -> int:
-        """How many of `explained_variance_` are not null."""
-        return int(np.count_nonzero(self.model_.variances))
-
-    @property
-    def n_features_in_(self) -> int:
-        """The number of features, d."""
-        return self._layout().width
-
-    @property
-    def feature_names_in_(self) -> Array:
-        """The names of the columns. As in scikit-learn, it exists only if all are text."""
-        if not are_text(names := self._layout().names):
-            raise AttributeError("feature_names_in_ exists only if every column's label is text.")
-        return np.array(names, dtype=object)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted is not None
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
@@ -336,24 +291,6 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         tags.input_tags.allow_nan = getattr(self, "missing", "error") != "error"
         tags.input_tags.sparse = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Return the parameters, and any fit as its model state: plain values and arrays only."""
-        state = {
-            name: value for name, value in vars(self).items() if name not in ("_fitted", "_adding")
-        }
-        if self._fitted is not None:
-            header, arrays = model_codec.encode(self._fitted, keep_moments=True)
-            state["_model_state"] = {"header": model_file.header_text(header), **arrays}
-        return state | {"_pickle_version": PICKLE_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        check_pickle_version(state.pop("_pickle_version", None))
-        if (stored := state.pop("_model_state", None)) is not None:
-            header = json.loads(stored["header"])
-            state["_fitted"] = model_codec.decode(header, lambda name, _: stored[name])
-        self.__dict__.update(state)
 
     def _settings(self, **others: Any) -> Settings:
         # A NumPy scalar, as from a grid search, would force its own precision on the arithmetic.
@@ -365,16 +302,6 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         if given.get("method", "") is None:  # That would describe a PCA.
             raise not_allowed("method", None, f"pass one of {', '.join(map(repr, METHODS))}")
         return Settings(**given, **others)
-
-    def _state(self) -> Model | RunningFit:
-        if self._fitted is None:
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet. Call fit(X) first."
-            )
-        return self._fitted
-
-    def _layout(self) -> Layout:
-        return self._state().layout
 
     def _library(self) -> str:
         config = vars(self).get("_sklearn_output_config")
@@ -395,20 +322,3 @@ class Estimator(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  #
         else:
             columns = frame_columns(layout.names, layout.level_names, library)
         return data.as_frame(run(data), columns, library, run)
-
-    def _dtype(self) -> DType:
-        """Return the type of the fitted attributes."""
-        model = self.model_
-        if model.layout.dtype.type is not np.float32:
-            return DOUBLE
-        return model.cached("dtype", lambda: SINGLE if fits_single(self._magnitudes()) else DOUBLE)
-
-    def _magnitudes(self) -> Array:
-        """Return the extremes among the fitted attributes."""
-        return self.model_.map.std**2
-
-    def _shown(self, values: Array) -> Array:
-        # A change to an attribute would not reach the map, so it is refused rather than ignored.
-        shown = values.astype(self._dtype(), copy=False).view()
-        shown.flags.writeable = False
-        return shown
