@@ -15,10 +15,10 @@ _ESCAPED = f"^'({_FORMULA})"
 
 def escape(text: pl.Series) -> pl.Series:
     """`text` with an apostrophe before each formula. A number such as -1e-5 is none."""
-    is_formula = text.str.contains(f"^{_FORMULA}")
-    if not is_formula.any():
+    # The whole pattern takes milliseconds to compile.
+    if not text.str.contains("[-+@=]").any():
         return text
-    is_formula &= text.cast(pl.Float64, strict=False).is_null()
+    is_formula = text.str.contains(f"^{_FORMULA}") & text.cast(pl.Float64, strict=False).is_null()
     return ("'" + text).zip_with(is_formula, text).alias(text.name)
 
 

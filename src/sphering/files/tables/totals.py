@@ -155,7 +155,12 @@ class TotalFinder:
         for (cells, kept), row in zip(self._ends, (0, len(self._ends[1][0]) - 1), strict=True):
             line = cells.lines[row]
             known = self._suspects.get(line)
-            others = self._state - _sums(_by_mark(cells.take(np.array([row]))))
+            own = _sums(_by_mark(cells.take(np.array([row]))))
+            others = self._state - own
+            # No rounding is this coarse, so most rows need no look at their digits.
+            is_off = (np.abs(others - own) > 1 + np.abs(own))[:2].all(axis=0) & (own[2] > 0)
+            if not known and is_off.sum() > 1:
+                continue
             if known and not known.agrees and not row:
                 self._suspects[line] = self._check(cells, row, known.name, others[None])
             elif not known and not kept[row] and others[2].max() >= _FEWEST_SUMMED_ROWS:
