@@ -31,9 +31,9 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# `make bench ROWS="1 9"` runs some rows alone.
+# `ROWS="1 9"` runs some rows alone. `AGAINST=<commit>` puts that commit in the place of the peers.
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks $(ROWS)
+	$(BIN)/python -m benchmarks $(ROWS) $(if $(AGAINST),--against $(AGAINST))
 
 pictures: .venv/.test
 	$(BIN)/python docs/images/draw.py

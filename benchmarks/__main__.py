@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import benchmarks
-from benchmarks import harness
+from benchmarks import against, harness
 
 for module in pkgutil.iter_modules(benchmarks.__path__):
     if not module.name.startswith("_"):
@@ -24,12 +24,15 @@ parser = argparse.ArgumentParser(
 )
 parser.add_argument("names", nargs="*", default=["table"], help="cases or groups; see below")
 parser.add_argument("--here", action="store_true", help="run in this process, with no heading")
+parser.add_argument("--against", metavar="COMMIT", help="time ours beside that commit, not a peer")
 arguments = parser.parse_args()
 
 chosen = [case for case in cases if {case.name, case.group} & set(arguments.names)]
 if unknown := set(arguments.names) - {name for case in cases for name in (case.name, case.group)}:
     parser.error(f"no case or group is named {', '.join(sorted(unknown))}")
-if arguments.here:
+if arguments.against:
+    sys.exit(against.run(chosen, arguments.against))
+elif arguments.here:
     for case in chosen:
         harness.run(case)
 else:

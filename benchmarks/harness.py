@@ -92,6 +92,11 @@ def seconds(function, calls=1):
     return (time.perf_counter() - start) / calls
 
 
+def calls_for(time):
+    """Return how many calls, of so many seconds each, make a span that can be measured."""
+    return max(1, int(0.05 / time))
+
+
 def best_times(functions, budget=BUDGET):
     """Time each function in turn, for two to seven rounds, and return the best time of each."""
     best, started = [math.inf] * len(functions), time.perf_counter()
@@ -100,8 +105,7 @@ def best_times(functions, budget=BUDGET):
             break
         for index, function in enumerate(functions):
             time.sleep(SETTLE)
-            calls = max(1, int(0.05 / best[index]))
-            best[index] = min(best[index], seconds(function, calls))
+            best[index] = min(best[index], seconds(function, calls_for(best[index])))
     return best
 
 

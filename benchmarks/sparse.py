@@ -2,6 +2,7 @@
 
 import sys
 from functools import cache
+from importlib import import_module
 
 import numpy as np
 from scipy import sparse
@@ -13,11 +14,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sphering
 from benchmarks.harness import Contest, best_times, case, duration
-from sphering.containers import open_data
-from sphering.core.linalg import eigh
-from sphering.runtime import threads
-from sphering.sources.sparse.entries import Entries
-from sphering.sources.sparse.products import kernels_for, lower_square, thin
 
 
 def log_counts(n, d, fill, dtype=np.float32):
@@ -57,47 +53,10 @@ def one_hot(n, sizes):
     return sparse.csr_array(OneHotEncoder().fit_transform(np.column_stack(levels).astype(int)))
 
 
-def bare_product(X, matrix):
-    """Return a function that multiplies X by a dense `matrix`, with no checks and no centring."""
-    entries = Entries.of(X)
-    dense = thin(matrix, X.dtype, kernels_for(X.nnz))
-    return lambda: dense.times(entries)
-
-
-def bare_fit(X, fitted):
-    """Return a function that makes only the products of a fit, and any decomposition of XᵀX."""
-    (n, d), k, steps = X.shape, fitted.n_components_, fitted.plan_.passes - 1
-    if (
-        sparsity := open_data(X).source.traits.sparse
-    ) is None:  # It is small enough to be one dense block.
-        dense = X.toarray()
-        return lambda: eigh(dense.T @ dense, k)
-    if fitted.plan_.solver != "arpack":
-        kernels, entries = kernels_for(X.nnz), Entries.of(X)
-        parts = [entries.rows(rows) for rows in threads.even_spans(n, n - 1)]
-
-        def square():
-            sums = threads.share(lambda run: sum(lower_square(p, kernels) for p in run), parts)
-            return eigh(sum(sums), k)
-
-        return square
-    width, flipped = sparsity.block, X.T
-    if width == 2:
-        # Each thread has a vector, and never waits for the other.
-        def chain(vectors):
-            for vector in vectors:
-                for _ in range(steps):
-                    flipped @ (X @ vector)
-
-        return lambda: threads.share(chain, np.ones((2, d)))
-    there, back = bare_product(X, np.ones((d, width))), bare_product(flipped, np.ones((n, width)))
-
-    def products():
-        for _ in range(steps):
-            there()
-            back()
-
-    return products
+def limit(name, *arguments):
+    """Return that function of `_sparse_limits`, to be set up when it is first timed."""
+    bare = cache(lambda: getattr(import_module("benchmarks._sparse_limits"), name)(*arguments))
+    return lambda: bare()()
 
 
 def variance_error(X, k):
@@ -123,7 +82,7 @@ def single_cell():
         lambda: sphering.PCA(50).fit(X),
         lambda: decomposition.PCA(50).fit(X),
         variance_error(X, 50),
-        bare_fit(X, fitted),
+        limit("bare_fit", X, fitted),
         result_bytes=8 * 50 * 10_000,
     )
 
@@ -146,19 +105,19 @@ def compare(label, X, k, *, one_row=False):
     ours, peer, row = sphering.PCA(k).fit(X), decomposition.PCA(k).fit(X), X.tocsr()[:1]
     label = f"{label}, k = {k}"
     work = f"{label}: fit by {ours.plan_.solver}"
-    report(work, lambda: peer.fit(X), lambda: ours.fit(X), bare_fit(X, ours))
-    limit = bare_product(X, ours.components_.T)
-    report(f"{label}: transform", lambda: peer.transform(X), lambda: ours.transform(X), limit)
+    report(work, lambda: peer.fit(X), lambda: ours.fit(X), limit("bare_fit", X, ours))
+    bare = limit("bare_product", X, ours.components_.T)
+    report(f"{label}: transform", lambda: peer.transform(X), lambda: ours.transform(X), bare)
     if one_row:
         report(f"{label}: one row", lambda: peer.transform(row), lambda: ours.transform(row))
 
 
 def report(work, *functions):
     """Time the peer, ours and any limit, and print them under the harness's heading."""
-    peer, ours, *limit = best_times(functions, budget=1)
+    peer, ours, *bare = best_times(functions, budget=1)
     print(
         f"{work:<66}{duration(peer):>10}{duration(ours):>10}{peer / ours:>7.2f}×"
-        f"{duration(limit[0]) if limit else '':>18}",
+        f"{duration(bare[0]) if bare else '':>18}",
         flush=True,
     )
 
