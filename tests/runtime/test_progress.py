@@ -3,7 +3,6 @@ import signal
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 from types import SimpleNamespace
 
 import dask.array as da
@@ -98,7 +97,7 @@ def test_ctrl_c_stops_every_thread_and_restores_all(impatient, monkeypatch, solv
             return super().read(*place)
 
     X = correlated(40_000, 40)
-    in_slabs = replace(ArrayCells.of(X).traits, slab_rows=100)
+    in_slabs = ArrayCells.of(X).traits._replace(slab_rows=100)
     pca = sphering.PCA(2, svd_solver=solver).fit(X[:50])
     monkeypatch.setattr(sys, "stderr", Terminal())
     with threadpool_limits(2):

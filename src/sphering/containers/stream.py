@@ -128,7 +128,7 @@ class StreamParts(Parts):
         count = self.stream.visit(lambda *_: None)
         seconds = time.perf_counter() - start
         seconds = seconds if seconds > _FREE_READING else 0.0
-        traits = replace(self.traits, n_rows=count, cell_seconds=0.0, pass_seconds=seconds)
+        traits = self.traits._replace(n_rows=count, cell_seconds=0.0, pass_seconds=seconds)
         return replace(self, traits=traits)
 
     def _weighted(self, batch: Container, rows: slice) -> Container:

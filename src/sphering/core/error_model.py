@@ -85,8 +85,11 @@ def rounding_noise(
     `stored` is the `storage_noise`, and `aspect` is d/n: in wide data, the noise of d columns adds
     up along the axes of n rows. The cap is what keeps null directions within `NULL_SHARE`.
     """
-    noise = stored + std * (_COMPUTATION_NOISE * np.minimum(precision.eps, _COMPUTATION_EPS))
-    noise *= np.maximum(aspect, 1.0) ** 0.5
+    eps = precision.eps
+    eps = min(eps, _COMPUTATION_EPS) if isinstance(eps, float) else eps.clip(max=_COMPUTATION_EPS)
+    noise = stored + std * (_COMPUTATION_NOISE * eps)
+    if not isinstance(aspect, float) or aspect > 1:
+        noise *= np.maximum(aspect, 1.0) ** 0.5
     return np.minimum(noise, NULL_SHARE**0.5 * std)
 
 

@@ -59,7 +59,7 @@ def dominant_groups(variances: Array) -> list[Array]:
     order = np.argsort(-variances, kind="stable")[: np.count_nonzero(variances)]
     smaller = np.cumsum(variances[order][::-1])[::-1][1:]
     ends = np.flatnonzero((variances[order][:-1] > _DOMINANCE * smaller)[:_MOST_DOMINANT]) + 1
-    return np.split(order, ends)[:-1]
+    return np.split(order, ends)[:-1] if len(ends) else []
 
 
 def eigenpairs(matrix: Array, count: int | None, eigh: Eigh) -> Eigenpairs:
@@ -69,10 +69,10 @@ def eigenpairs(matrix: Array, count: int | None, eigh: Eigh) -> Eigenpairs:
     entry's own scale, so the small block is as accurate as if the large columns were not there.
     """
     size, diagonal = len(matrix), matrix.diagonal()
-    large, *_ = dominant_groups(diagonal) or [np.empty(0, int)]
-    small = np.delete(np.arange(size), large)
-    least = np.linalg.eigvalsh(matrix[np.ix_(large, large)]).min(initial=np.inf)
-    if not len(large) or least <= _DOMINANCE * diagonal[small].sum():
+    if not (groups := dominant_groups(diagonal)):
+        return plain_eigenpairs(matrix, count, eigh)
+    large, small = groups[0], np.delete(np.arange(size), groups[0])
+    if np.linalg.eigvalsh(matrix[np.ix_(large, large)])[0] <= _DOMINANCE * diagonal[small].sum():
         return plain_eigenpairs(matrix, count, eigh)
     basis = columns = (large[:, None] == np.arange(size)).astype(float)
     for _ in range(_ITERATIONS):

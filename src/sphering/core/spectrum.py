@@ -126,8 +126,9 @@ def assemble(
         null_factor = _with_all_columns(noise, stats, len(noise))
     size = max(rank, count)
     found = min(found, size)
-    if axes.shape != (size, stats.width) or not axes.flags.c_contiguous:
+    if axes.shape != (size, stats.width):
         axes = _with_all_columns(axes[:found], stats, size)
+    axes = np.ascontiguousarray(axes)
     effective = variances = variances[:rank].copy()  # NumPy rounds strided arrays differently.
     if rank < size:
         _add_null_axes(axes, found, stats)

@@ -10,6 +10,7 @@ from sphering.core.error_model import LARGEST_STD, NEGLIGIBLE, SMALLEST_STD, Noi
 from sphering.core.layout import Layout
 from sphering.core.moments import Moments
 from sphering.core.precision import ROUNDOFF, Array
+from sphering.core.reductions import largest, smallest
 from sphering.errors import DATA, Argument, InputError, Phrase, TooFewRowsError
 from sphering.runtime.caching import cached_property
 
@@ -81,10 +82,10 @@ class ColumnStats:
         # A long dot product would wake BLAS's threads, which then spin through the next pass.
         return float((self.variances * self.nonconstant).sum())
 
-    @cached_property
+    @property
     def unit_ratio(self) -> float:
         """The largest standard deviation in y over the smallest."""
-        return 1.0 if self.standardised else float(self.std.max() / self.std.min())
+        return 1.0 if self.standardised else largest(self.std) / smallest(self.std)
 
     @cached_property
     def noise_bounds(self) -> NoiseBounds:
@@ -101,7 +102,7 @@ class ColumnStats:
 
     def varying(self) -> Self:
         """Return the statistics of the columns that are not constant."""
-        return self if self.nonconstant.all() else self.take(self.nonconstant)
+        return self if smallest(self.nonconstant) else self.take(self.nonconstant)
 
     def of_correlation(self) -> Self:
         """Return the statistics that the same columns have when they are standardised."""
@@ -133,9 +134,9 @@ def measure(
         std = np.hypot(mean * np.sqrt(moments.count / divisor), std)
         mean = remainder = np.zeros(len(mean))
     stored = error_model.storage_noise(layout.precision, rms)
-    nonconstant, smallest, largest = std > stored, std.min(), std.max()
-    in_range = max(SMALLEST_STD, NEGLIGIBLE * largest) < smallest <= largest < LARGEST_STD
-    if not (in_range and nonconstant.all()):
+    nonconstant, most = std > stored, largest(std)
+    in_range = max(SMALLEST_STD, NEGLIGIBLE * most) < smallest(std) <= most < LARGEST_STD
+    if not (in_range and smallest(nonconstant)):
         nonconstant = _nonconstant(layout, std, rms, standardise)
         std = np.where(nonconstant, std, std.max(where=nonconstant, initial=0) or 1.0)
     aspect = (len(mean) if block_widths is None else block_widths) / moments.rows
@@ -183,7 +184,8 @@ def _nonconstant(layout: Layout, std: Array, rms: Array, standardise: bool) -> A
     allowance = (error_model.NULL_SHARE / max(1, int(np.count_nonzero(std[under_ulp])))) ** 0.5
     nonconstant = ~(under_ulp & (std <= np.maximum(allowance * std.max(), _SUMMATION_NOISE * rms)))
     if not standardise and nonconstant.any():
-        nonconstant &= std >= NEGLIGIBLE * np.quantile(std[nonconstant], 0.5, method="lower")
+        ordered = np.sort(std[nonconstant])
+        nonconstant &= std >= NEGLIGIBLE * ordered[(len(ordered) - 1) // 2]
     # A variance that underflowed is zero, so only the size of the values gives it away.
     underflowed = (standardise or not nonconstant.any()) & (rms > 0) & (rms < SMALLEST_STD)
     too_small = np.where(nonconstant, std < SMALLEST_STD, underflowed)

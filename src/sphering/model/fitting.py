@@ -1,6 +1,5 @@
 """The one fit: view the rows, solve, regularise, and keep what was asked for."""
 
-from numbers import Integral
 from typing import Any
 
 from sphering.containers import open_data
@@ -154,7 +153,7 @@ def _count(settings: Settings, request: Request, spectrum: Spectrum) -> int:
         every = spectrum.all_variances
         assert every is not None  # A rule's request is for every component.
         return min(RULES[wanted](every, spectrum.stats), len(spectrum.variances))
-    if isinstance(wanted, int | Integral):
-        check_count(int(wanted), rows, width)
-        return int(wanted)
+    if (count := settings.count) is not None:
+        check_count(count, rows, width)
+        return count
     return count_for(wanted, spectrum.variances[: max(1, spectrum.rank)], spectrum.total)

@@ -1,6 +1,5 @@
 """Regularised iterative PCA: fill the missing cells, fit, and fill them again until they settle."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +55,7 @@ class _Imputation(NamedTuple):
         """Return the last imputer, the passes made, and how far the last one moved the cells."""
         missing, before = np.isnan(self.watched), imputer.filled(self.watched)
         count, width = self.fullness.sum(), len(self.fullness) - 1
-        request, passes = replace(self.request, components=rank), 0
+        request, passes = self.request._replace(components=rank), 0
         for done in range(rounds):
             solution, plan = planner.solve(self.source.viewed(Imputed(imputer)), request)
             spectrum, stats = solution.spectrum.leading(rank), solution.spectrum.stats
@@ -107,7 +106,7 @@ def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
     job = _Imputation(source, request, fullness, masked[:_WATCHED_ROWS])
     means = Imputer(observed.mean, np.ones(width), np.empty((0, width)))
     if rank is None or rank >= len(masked) or job.freedom(rank) <= 0:
-        job = job._replace(request=replace(request, standardise=True))
+        job = job._replace(request=request._replace(standardise=True))
         rank = _best_rank(job, means, sample.rows, masked, varying)
     tolerance = source.traits.layout.precision.tolerance
     imputer, passes, moved = job.settle(means, rank, tolerance, MOST_ROUNDS)

@@ -15,6 +15,7 @@ from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.maps import Map
 from sphering.core.moments import Moments
+from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, SINGLE, Array, DType, output_type
 from sphering.core.restoring import restores_integers
 from sphering.core.rounding import RoundingGuard
@@ -221,21 +222,26 @@ class Model(Caching):
 
     def transform(self, X: Any, out: Any = None) -> Any:
         """Return the scores of the rows of X."""
-        # A server passes a row at a time, and opening the data would take longer than the product.
-        if type(X) is np.ndarray and out is None and 0 < X.size <= tuning.current.small_cells:
-            operation = self.cache.get((X.dtype, X.shape[1:])) or self._transform_of_small(X)
-            if operation is not None and (scores := operation.attempt(X)) is not None:
-                return scores
+        if out is None and (scores := self._repeated(operations.Transform, X)) is not None:
+            return scores
         data = self.open(X)
-        dtype = result_type(self.score_type(data.layout), None, out, "f")
-        return data.apply(self._transform(data.layout, dtype), out)
+        given, (map, _, shape) = data.layout, self.sized(data.layout)
+        result = result_type(self.score_type(given), None, out, "f")
+        operation = operations.Transform(map, shape, given.dtype, result)
+        operation.guard = self.rounding_guard(map)
+        operation.guard.check(given)
+        return data.apply(operation if out is not None else self._kept(operation, X), out)
 
     def inverse_transform(self, Z: Any, dtype: DTypeLike | None = None, out: Any = None) -> Any:
         """Return the rows that have the scores Z; rounded and clipped for an integer type."""
+        is_plain = dtype is None and out is None
+        if is_plain and (rows := self._repeated(operations.InverseTransform, Z)) is not None:
+            return rows
         data = self.open_scores(Z)
         given, (map, shape, _) = data.layout.dtype, self.sized(data.layout)
         result = result_type(output_type(given), dtype, out, "biuf")
-        return data.apply(operations.InverseTransform(map, shape, given, result), out)
+        operation = operations.InverseTransform(map, shape, given, result)
+        return data.apply(self._kept(operation, Z) if is_plain else operation, out)
 
     def reconstruct(self, X: Any) -> Any:
         """Return the inverse transform of the scores of X."""
@@ -252,22 +258,23 @@ class Model(Caching):
         """Return each row's log-likelihood under probabilistic PCA, in float64."""
         return self.open(X).apply(likelihood.LogDensity(self.spectrum))
 
-    def _transform(self, given: Layout, dtype: DType) -> operations.Transform:
-        map, _, shape = self.sized(given)
-        operation = operations.Transform(map, shape, given.dtype, dtype)
-        operation.guard = self.rounding_guard(map)
-        operation.guard.check(given)
+    def _kept(self, operation: Operation, X: Any) -> Operation:
+        """Keep `operation` for `_repeated`, if it takes the table X as it is, and gives a table."""
+        is_table = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf"
+        is_plain = not (self.settings.sample_axis or self.window)
+        if is_table and is_plain and len(operation.shape) == 1:
+            self.cache[type(operation), X.dtype, X.shape[1:]] = operation
         return operation
 
-    def _transform_of_small(self, X: Array) -> operations.Transform | None:
-        """Return the operation for X, and keep it, if X is a table that needs no other check."""
-        is_table = X.ndim == 2 and X.shape[1:] == self.layout.shape
-        if self.settings.sample_axis or not is_table or X.dtype.kind not in "biuf":
+    def _repeated(self, kind: type[Operation], X: Any) -> Array | None:
+        """Return the result for a small array like an earlier one, unless that takes more care.
+
+        A server passes a row at a time, and opening the data would take longer than the product.
+        """
+        if type(X) is not np.ndarray or not 0 < X.size <= tuning.current.small_cells:
             return None
-        given = Layout.of(X.shape[1:], X.dtype)._replace(names=self.layout.names)
-        return self.cached(
-            (X.dtype, X.shape[1:]), lambda: self._transform(given, self.score_type(given))
-        )
+        operation: Operation | None = self.cache.get((kind, X.dtype, X.shape[1:]))
+        return None if operation is None else operation.attempt(X)
 
     def _shared_map(self, window: Window, shape: tuple[int, ...]) -> Map:
         if self.kernel is not None:
@@ -285,7 +292,7 @@ class Model(Caching):
     def _decomposed(self) -> Spectrum:
         request = replace(self.settings, n_components=None).request(self.layout)
         return covariance.solve(
-            open_data(self.moments).source, replace(request, triangular=False)
+            open_data(self.moments).source, request._replace(triangular=False)
         ).spectrum
 
 

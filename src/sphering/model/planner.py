@@ -1,7 +1,6 @@
 """Choose the cheapest exact solver that fits in memory, and another if that one gives up."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from sphering.errors import Argument, Phrase
@@ -77,7 +76,8 @@ def solve(source: Source, request: Request, solver: str = "auto") -> tuple[Solut
             solvers[plan.solver].solve(source, request),
             plan._replace(reason=error.reason),
         )
-    return solution, Plan(plan.solver, plan.reason, passes + solution.passes, plan.memory)
+    passes += solution.passes
+    return solution, plan if passes == plan.passes else plan._replace(passes=passes)
 
 
 def choose(traits: Traits, request: Request, solver: str = "auto") -> Route:
@@ -156,7 +156,7 @@ def _with_limits(traits: Traits, request: Request, route: Route, solver: str) ->
     most = max(2 * passes, int(passes * fallback.seconds / route.seconds))
     is_cheap = fallback.seconds < max(_FALLBACK_SECONDS, _FALLBACK_RATIO * route.seconds)
     is_named = solver == route.plan.solver
-    return replace(request, max_passes=None if is_named else most, has_fallback=is_cheap)
+    return request._replace(max_passes=None if is_named else most, has_fallback=is_cheap)
 
 
 def _remedies(traits: Traits, request: Request, solver: str) -> list[Phrase | str]:

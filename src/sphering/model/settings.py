@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -125,15 +124,17 @@ class Settings:
         )
 
 
+_WHOLE, _NUMBER = (int, np.integer), (int, float, np.integer)
+
 Accepted = tuple[Callable[[Any], bool], str]
 
 
 def _is_whole(value: Any) -> bool:
-    return isinstance(value, int | Integral) and not isinstance(value, bool)
+    return isinstance(value, _WHOLE) and not isinstance(value, bool)
 
 
 def _within(value: Any, most: float = sys.float_info.max) -> bool:
-    is_number = isinstance(value, int | float | Integral) and not isinstance(value, bool)
+    is_number = isinstance(value, _NUMBER) and not isinstance(value, bool)
     return is_number and 0 <= value <= most
 
 

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from contextlib import nullcontext
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,9 +18,10 @@ else:
         wait for each other, and a process that is forked while a thread holds it waits forever.
         """
 
-        def __init__(self, func: Callable[[Any], Any]) -> None:
-            super().__init__(func)
-            self.lock = nullcontext()
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            return instance.__dict__.setdefault(self.attrname, self.func(instance))
 
 
 class Caching:

@@ -15,6 +15,7 @@ from sphering.core import error_model
 from sphering.core.building import CholeskyFactor
 from sphering.core.error_model import classify, eigenvalue_error, loads
 from sphering.core.factor import from_factor
+from sphering.core.graded import dominant_groups
 from sphering.core.linalg import cholesky_above, is_partial
 from sphering.core.moments import Moments
 from sphering.core.precision import ROUNDOFF, Array
@@ -139,6 +140,10 @@ class _Problem:
     def by_eigh(self, request: Request, traits: Traits) -> Spectrum | None:
         """Return the eigendecomposition, if each variance that is needed is resolved or null."""
         stats, count = self.stats, request.size(self.stats.rows, self.stats.width)
+        # The smallest eigenvalue is under the smallest variance, so its error is known beforehand.
+        is_drowned = eigenvalue_error(0, 0, stats.unit_ratio**2) > self.tolerance
+        if is_drowned and count >= len(self.matrix) and not dominant_groups(self.matrix.diagonal()):
+            return None
         pairs = leading_eigenpairs(self.matrix, None if request.fraction else count, stats, traits)
         values, axes = pairs.values, pairs.vectors
         if pairs.is_complete and error_model.is_well_conditioned(

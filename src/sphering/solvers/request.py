@@ -1,6 +1,5 @@
 """What a solver is asked for, and what it answers."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,7 @@ from sphering.core.stats import ColumnStats, measure
 from sphering.errors import Argument, InputError, Phrase, TooFewRowsError
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Request:
+class Request(NamedTuple):
     """Which covariance to decompose, and how much of its spectrum must be right.
 
     Attributes

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -41,8 +40,7 @@ class SparseCosts(NamedTuple):
     entries: int
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Traits:
+class Traits(NamedTuple):
     """All that can be known of a source without a pass. Plans depend on nothing else.
 
     Attributes

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar, cast
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Cells(Caching, ABC):
     @property
     def n_rows(self) -> int:
         """n, which is always known."""
-        return cast(int, self.traits.n_rows)
+        return self.traits.n_rows or 0
 
     def is_overwritten_by(self, out: Any, first_row: int = 0) -> bool:
         """Tell whether `out` holds these rows from `first_row` on; refuse any other overlap."""
@@ -123,7 +123,7 @@ class ImputedCells(Cells):
     def of(cls, given: Cells, imputer: Imputer) -> Self:
         """View the `given` cells. The host does the filling, wherever they are."""
         seconds = given.traits.cell_seconds + tuning.current.imputed_cell
-        traits = replace(given.traits, cell_seconds=seconds, device=None)
+        traits = given.traits._replace(cell_seconds=seconds, device=None)
         return cls(given=given, imputer=imputer, traits=traits)
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:

@@ -15,6 +15,7 @@ from sphering.core.linalg import RFactor, subtract_outer
 from sphering.core.moments import Moments
 from sphering.core.operations import Operation, combine, is_finite
 from sphering.core.precision import DOUBLE, ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array
+from sphering.core.reductions import largest
 from sphering.core.stats import ColumnStats
 from sphering.runtime import progress, sharing, threads, tuning
 from sphering.runtime.caching import Caching
@@ -50,7 +51,7 @@ class DenseSource(Caching, Source):
         if (weights := self.weights) is None:
             return self.cells.traits
         return self.cached(
-            "traits", lambda: replace(self.cells.traits, max_weight=float(weights.max(initial=0)))
+            "traits", lambda: self.cells.traits._replace(max_weight=float(weights.max(initial=0)))
         )
 
     @property
@@ -70,7 +71,7 @@ class DenseSource(Caching, Source):
             return self._moments_of_bytes(diagonal)
         else:
             moments = self._moments_in_blocks(precise or traits.has_extreme_weights, diagonal)
-        if not moments.squares.max() < np.inf:
+        if not largest(moments.squares) < np.inf:
             self.refuse_bad_cell()
         return moments
 

@@ -21,4 +21,4 @@ class Described(View):
 
     def of_traits(self, traits: Traits) -> Traits:
         layout = traits.layout._replace(names=self.names, precision=self.precision)
-        return replace(traits, layout=layout)
+        return traits._replace(layout=layout)

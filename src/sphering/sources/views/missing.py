@@ -1,6 +1,6 @@
 """Rows with missing values, seen with those rows left out or those values filled in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -60,7 +60,7 @@ class Imputed(View):
     def of_traits(self, traits: Traits) -> Traits:
         if traits.sparse:
             return traits
-        return replace(traits, cell_seconds=traits.cell_seconds + tuning.current.imputed_cell)
+        return traits._replace(cell_seconds=traits.cell_seconds + tuning.current.imputed_cell)
 
     def of_columns(
         self, source: Source, stats: ColumnStats, weights: Array | None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -47,8 +47,7 @@ class Windows(View):
         return DenseSource(_Tiles(traits=traits, images=images.cells, partition=partition), weights)
 
     def of_traits(self, traits: Traits) -> Traits:
-        return replace(
-            traits,
+        return traits._replace(
             layout=self.window.layout(traits.layout._replace(shape=self.first.shape)),
             n_rows=None,
             rereadable=traits.rereadable and not self.window.is_kernel,
