@@ -154,3 +154,20 @@ def test_weights_count_as_copies_of_the_fitted_rows(solver, missing):
 def test_alpha_is_a_share(alpha):
     with pytest.raises(ValueError, match="between 0 and 1"):
         sphering.PCA(2).fit(WINE).outliers(WINE, alpha)
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "gram", "arpack", "randomized"])
+def test_new_rows_get_a_limit_whichever_solver_ran(solver, tmp_path):
+    X = correlated(350, 500)
+    expected = sphering.PCA(5, svd_solver="full").fit(X[:300]).outliers(X[300:])
+    sphering.PCA(5, svd_solver=solver, random_state=0).fit(X[:300]).save(tmp_path / "model.npz")
+    found = sphering.load(tmp_path / "model.npz").outliers(X[300:])
+    assert found.q_limit == pytest.approx(expected.q_limit, rel=0.05)
+
+
+def test_a_typing_error_among_few_fitted_rows_is_flagged():
+    X = np.random.default_rng(0).normal(68, 5, (30, 8))
+    X[12, 3] = 6854
+    found = sphering.PCA(scale=True).fit(X).outliers(X)
+    assert found.t2_limit == pytest.approx(29**2 / 30 * stats.beta.ppf(0.99, 4, 10.5))
+    assert np.flatnonzero(found.t2 > found.t2_limit).tolist() == [12]

@@ -195,3 +195,13 @@ def test_mirrored_float32_rows_give_the_same_signs_in_any_order():
         shuffled = np.random.default_rng(seed).permutation(X)
         found = sphering.PCA(40, svd_solver="covariance_eigh").fit(shuffled).components_
         assert_allclose(np.vecdot(found, expected), 1, atol=1e-3)
+
+
+def test_whiten_can_be_set_after_the_fit():
+    X = correlated(100, 5)
+    pca = sphering.PCA(3).fit(X)
+    plain = pca.transform(X)
+    white = pca.set_params(whiten=True).transform(X)
+    assert_allclose(white, sphering.PCA(3, whiten=True).fit_transform(X))
+    assert_allclose(pca.inverse_transform(white), sphering.PCA(3).fit(X).reconstruct(X))
+    assert_allclose(pca.set_params(whiten=False).transform(X), plain)

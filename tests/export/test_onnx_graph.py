@@ -63,3 +63,13 @@ def test_a_map_too_large_for_a_file_leaves_the_old_one(tmp_path, monkeypatch):
         export.to_onnx(PCA().fit(X), path)
     assert path.read_text() == "old"
     assert runner(PCA(2).fit(X), tmp_path)(X.astype(np.float32)).shape == (50, 2)
+
+
+def test_the_default_type_holds_the_data(tmp_path):
+    times = 1.7e9 + np.random.default_rng(0).uniform(0, 600, 300)
+    X = np.column_stack([times, correlated(300, 2)])
+    whitener = Whitener().fit(X)
+    assert_allclose(runner(whitener, tmp_path)(X), whitener.transform(X), atol=1e-6)
+    assert_allclose(runner(whitener, tmp_path, inverse=True)(whitener.transform(X)), X)
+    plain = X[:, 1:]
+    assert runner(Whitener().fit(plain), tmp_path)(plain.astype(np.float32)).dtype == np.float32

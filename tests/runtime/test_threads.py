@@ -138,3 +138,11 @@ def test_a_fork_in_the_middle_of_a_fit():
     done.set()
     holder.join()
     assert process.exitcode == 0
+
+
+def test_threads_that_call_partial_fit_lose_no_rows():
+    pca, batches = sphering.PCA(), np.array_split(X, 32)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(pca.partial_fit, batches))
+    assert pca.n_samples_ == len(X)
+    assert_allclose(pca.explained_variance_, sphering.PCA().fit(X).explained_variance_)

@@ -30,6 +30,8 @@ class Stream:
         As the first batch shows them.
     index
         The labels of all the rows, if the last pass kept them and every batch had some.
+    head_start : float
+        The seconds that `peek` has already spent on the next pass.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Stream:
         self._started: Iterator[Any] | None = None
         self._rows_seen: int | None = None
         self.index: Any = None
+        self.head_start = 0.0
         first = self.peek()
         traits, self.device = first.rows.traits, first.device
         self.needs_gradient = first.needs_gradient
@@ -55,8 +58,9 @@ class Stream:
 
     def peek(self) -> Container:
         """Return the first batch, which then starts the next pass."""
-        rest = self._started or iter(self._batches)
+        start, rest = time.perf_counter(), self._started or iter(self._batches)
         for first in rest:
+            self.head_start += time.perf_counter() - start
             self._started = chain([first], rest)
             with _blaming(0, 0):
                 return self._open(first)
@@ -65,7 +69,7 @@ class Stream:
     def visit(self, visit: Callable[[Container, slice], None], keep_index: bool = False) -> int:
         """Call `visit(batch, its rows)` for each batch that has rows, and return their number."""
         batches, self._started = self._started or iter(self._batches), None
-        rows, indexes = 0, []
+        rows, indexes, self.head_start = 0, [], 0.0
         with progress.one_pass(self._rows_seen) as advance:
             for number, batch in enumerate(batches):
                 with _blaming(number, rows):
@@ -124,7 +128,7 @@ class StreamParts(Parts):
 
     def surveyed(self) -> Self:
         """Count the rows and time a reading: only that tells a list from a compressed file."""
-        start = time.perf_counter()
+        start = time.perf_counter() - self.stream.head_start
         count = self.stream.visit(lambda *_: None)
         seconds = time.perf_counter() - start
         seconds = seconds if seconds > _FREE_READING else 0.0

@@ -1,0 +1,91 @@
+"""Half precision, mixed types, and covariance matrices that were rounded."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose
+
+from sphering import PCA, Moments, Whitener, load
+from tests.data import assert_white, correlated, exact, variances
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("kind", ["years", "pressure", "bfloat16"])
+def test_a_coarse_column_keeps_its_variance(random, kind, scale):
+    column = {
+        "years": random.integers(2010, 2021, 1000),
+        "pressure": random.normal(1013, 1.5, 1000),
+        "bfloat16": random.normal(2000, 25, 1000),
+    }[kind]
+    X = torch.from_numpy(np.column_stack([column, random.normal(size=(1000, 3))]))
+    X = X.bfloat16() if kind == "bfloat16" else X.half()
+    pca = PCA(scale=scale).fit(X if kind == "bfloat16" else X.numpy())
+    assert_allclose(pca.explained_variance_, variances(X.double().numpy(), scale), rtol=1e-4)
+
+
+def test_a_column_that_varies_by_under_one_unit_in_the_last_place_is_constant(random):
+    X = random.normal(size=(1000, 3)).astype(np.float32)
+    X[:, 1] = np.where(random.random(1000) < 0.5, 1, np.nextafter(np.float32(1), np.float32(2)))
+    assert PCA(scale=True).fit(X).rank_ == 2
+
+
+def test_one_float32_row_does_not_coarsen_the_others(random):
+    X = np.column_stack([random.normal(1e5, 0.01, 1001), random.normal(size=(1001, 2))])
+    whitener = Whitener().partial_fit(X[:-1]).partial_fit(X[-1:].astype(np.float32))
+    assert whitener.rank_ == 3
+    assert_allclose(whitener.transform(X).var(axis=0), 1, rtol=0.01)
+
+
+def test_each_column_of_a_frame_has_its_own_precision(random):
+    small, base = random.normal(size=(2, 500)).astype(np.float32)
+    X = pd.DataFrame(
+        {"a": base, "b": base * np.float32(1.1), "fine": 1e5 + 1e-4 * small.astype(float)}
+    )
+    whitener = Whitener("pca").fit(X)
+    assert whitener.rank_ == 2
+    assert_white(whitener.transform(X), 2)
+
+
+def test_embeddings_in_float16(random, tmp_path):
+    X = (0.05 * correlated(2000, 48)).astype(np.float32)
+    X[:, 20] = random.normal(0, 5e-9, 2000)
+    half = X.astype(np.float16)
+    for rows in (half, half[:1], half[:1], torch.from_numpy(half)):
+        with pytest.raises(ValueError, match=r"column 20.*input_precision='float16'"):
+            Whitener().fit(X).transform(rows)
+    Whitener(input_precision="float16").fit(X).save(tmp_path / "model.npz")
+    whitener = load(tmp_path / "model.npz")
+    assert (whitener.rank_, whitener.input_precision) == (47, "float16")
+    assert np.abs(whitener.transform(half) - whitener.transform(X)).max() < 0.1
+    assert PCA().fit(X).transform(half).shape == X.shape
+
+
+def test_negative_eigenvalues_show_the_noise_floor(random):
+    axes = np.linalg.qr(random.normal(size=(8, 8)))[0]
+    given = [1, 0.3, 0.05, 4e-3, 4e-8, 2e-8, -9e-9, -3e-8]
+    whitener = Whitener("pca").fit(
+        Moments.from_covariance((axes * given) @ axes.T, np.zeros(8), 99)
+    )
+    assert whitener.rank_ == 4
+    assert_allclose(whitener.explained_variance_, [*given[:4], 0, 0, 0, 0], rtol=1e-4)
+    assert np.linalg.norm(whitener.whitening_, 2) < 1.01 / given[3] ** 0.5
+
+
+def test_a_correlation_matrix_to_two_decimals_is_fitted():
+    matrix = np.corrcoef(exact(100, 3, 2, 1.5, 1, 0.7, 0.02), rowvar=False).round(2)
+    given = np.linalg.eigvalsh(matrix)[::-1]
+    assert -0.01 < given[-1] < -0.001
+    pca = PCA().fit(Moments.from_covariance(matrix, np.zeros(6), 100))
+    assert pca.rank_ == 5
+    assert_allclose(pca.explained_variance_[:5], given[:5])
+
+
+def test_weights_that_are_shares_count_by_their_effective_number():
+    X = exact(200, 3, 3, 3, 1, 1, 1, 1)
+    assert PCA("mle", ddof=0).fit(X, sample_weight=np.full(200, 1 / 200)).n_components_ == 3
