@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from sphering import PCA, Moments, Whitener, load
-from tests.data import assert_white, correlated, exact, variances
+from tests.data import assert_restored, assert_white, correlated, exact, variances
 
 
 @pytest.fixture
@@ -64,6 +64,13 @@ def test_embeddings_in_float16(random, tmp_path):
     assert (whitener.rank_, whitener.input_precision) == (47, "float16")
     assert np.abs(whitener.transform(half) - whitener.transform(X)).max() < 0.1
     assert PCA().fit(X).transform(half).shape == X.shape
+
+
+def test_an_epsilon_on_wide_float32_data_with_one_large_column(random):
+    X = (random.random((20, 201)) * [1e7, *[1] * 200]).astype(np.float32)
+    whitener = Whitener(epsilon=1e-3).fit(X)
+    assert_allclose(whitener.transform(X), whitener.transform(X.astype(float)), atol=1e-5)
+    assert_restored(whitener.inverse_transform(whitener.transform(X)), X)
 
 
 def test_negative_eigenvalues_show_the_noise_floor(random):

@@ -134,8 +134,9 @@ def _pass_through_map(spectrum: Spectrum, whitening: Whitening) -> Map:
         rest = float(spectrum.dropped.max() + ridge) ** exponent
         scale = np.where(stats.nonconstant, scale, scale * rest / (ridge or 1) ** exponent)
     gains[spectrum.rank :] = rest
-    # The inverse takes the axes' part out of z / rest, and cancels by the gains' whole range.
-    amplification = max(amplification, float(gains.max() / rest))
+    # Each direction takes the axes' part out of a multiple of its input, and so cancels by as much
+    # as a gain differs from `rest`.
+    amplification = max(amplification, float(gains.max() / rest), float(rest / gains.min()))
     return LowRankMap.of(
         stats, amplification=amplification, scale=scale, axes=spectrum.axes, gains=gains, rest=rest
     )
