@@ -75,7 +75,7 @@ class Frame:
         return self.wrapped.get_column(self.labels[place])
 
     def cells(self, rows: slice, columns: slice, dtype: DType) -> Array:
-        """Convert a rectangle, with NaN for its missing cells."""
+        """Convert a rectangle, with NaN for its missing values."""
         if self.is_pandas:
             # Wrapping the frame takes longer than all the rest: wide-pandas.
             part = self.native if rows == columns == ALL else self.native.iloc[rows, columns]
@@ -106,7 +106,7 @@ class Frame:
         ]
 
     def has_nulls(self, place: int) -> bool:
-        """Tell whether a column of integers has missing cells."""
+        """Tell whether a column of integers has missing values."""
         if isinstance(self.types[place], np.dtype):
             return False
         if self.is_pandas:

@@ -1,6 +1,6 @@
 """Masked cells become NaN, which is the engine's one form of a missing value."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -50,8 +50,8 @@ class MaskedCells(Cells):
         layout, limits = Layout.of(values.shape[1:], maskable_type(values.dtype)), tuning.current
         cells = ArrayCells.of(values)
         slab = rows_in(limits.slab_bytes, layout.width, layout.dtype.itemsize)
-        traits = replace(
-            cells.traits, layout=layout, slab_rows=slab, cell_seconds=limits.converted_cell
+        traits = cells.traits._replace(
+            layout=layout, slab_rows=slab, cell_seconds=limits.converted_cell
         )
         return cls(traits=traits, values=cells, mask=ArrayCells.of(mask))
 

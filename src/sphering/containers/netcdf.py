@@ -24,7 +24,7 @@ def is_variable(data: Any) -> bool:
 
 
 def decoded(array: Any) -> Any:
-    """Return a stored array that gives NaN for its missing cells, or refuse one that is packed."""
+    """Return a stored array that gives NaN for its missing values, or refuse one that is packed."""
     if is_variable(array):
         return NetCDFVariable(array)
     attributes = array.attrs
@@ -103,7 +103,7 @@ class _WithFillValues:
 
 
 def _fill_values(array: Any) -> Array:
-    """Return the numbers, other than NaN, that mark missing cells."""
+    """Return the numbers, other than NaN, that mark missing values."""
     attributes, dtype = array.attrs, np.dtype(array.dtype)
     fills = [attributes[name] for name in ("_FillValue", "missing_value") if name in attributes]
     if "_ARRAY_DIMENSIONS" in attributes:  # In Zarr 2, xarray keeps `_FillValue` here.

@@ -1,8 +1,8 @@
-"""The expected values of a row's missing cells, given the cells that it has.
+"""The expected values of a row's missing values, given the cells that it has.
 
 Regularised iterative PCA (Josse and Husson, 2012) refills a row y from y Fᵀ F, where F holds the
 axes, each shrunk by √(1 − σ²/λ). The limit of that refilling solves a small linear system, and is
-the conditional mean under probabilistic PCA. With F_m the columns of the missing cells and y₀ the
+the conditional mean under probabilistic PCA. With F_m the columns of the missing values and y₀ the
 row with zeros there:
 
     y_m = t F_m,   t = y₀ Fᵀ (I − F_m F_mᵀ)⁻¹
@@ -61,7 +61,7 @@ class Imputer(NamedTuple):
             np.copyto(rows, missing)
             return _eliminated(self.factors, rows, latent)
         counts, columns = np.count_nonzero(missing, axis=1), np.ascontiguousarray(self.factors.T)
-        # Rows with equally many missing cells make one stack of systems.
+        # Rows with equally many missing values make one stack of systems.
         for count in np.unique(counts[counts > 0]):
             alike = np.flatnonzero(counts == count)
             for part in threads.spans(len(alike), max(1, most_cells // (count * rank))):
@@ -74,7 +74,7 @@ class Imputer(NamedTuple):
 def _eliminated(factors: Array, missing: Array, start: Array) -> Array:
     """Solve every row's system together, each step of Gauss's elimination an array operation.
 
-    `missing` has 1 for a missing cell and 0 for others. The systems are positive definite, so they
+    `missing` has 1 for a missing value and 0 for others. The systems are positive definite, so they
     need no pivots.
     """
     rank, width = factors.shape
