@@ -1,4 +1,4 @@
-"""Regularised iterative PCA: fill the missing values, fit, and fill them again until they settle."""
+"""Regularised iterative PCA: fill the missing values, fit, and repeat until they settle."""
 
 from typing import NamedTuple
 
