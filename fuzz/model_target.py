@@ -80,11 +80,11 @@ def check_model(data):
     """Any file gives a ValueError, or a model that gives finite results or a ValueError."""
     kind, how, *rest = data.ljust(2, b"\0")
     path, edits = STORED[kind % len(STORED)], list(zip(*[iter(rest[:12])] * 3, strict=False))
-    with tempfile.NamedTemporaryFile() as file:
-        file.write(edited(path, edits) if how % 4 else damaged(path, edits))
-        file.flush()
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model")
+        file.write_bytes(edited(path, edits) if how % 4 else damaged(path, edits))
         try:
-            model, _ = model_file.load(file.name)
+            model, _ = model_file.load(file)
             if model.layout.width > 10_000:
                 return False
             back = model.inverse_transform(model.transform(np.ones((2, *model.layout.shape))))

@@ -174,7 +174,8 @@ sys.modules["imagecodecs"] = None
 from sphering.cli.app import run
 print([run(line) for line in {[shlex.split(line) for line in lines]}])
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8")
+    command = [sys.executable, "-X", "utf8", "-c", script]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1]), done.stderr
 

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import resource
 import signal
 import subprocess
 import sys
@@ -12,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+
+from tests.system import needs_full_device, needs_posix
 
 SPHERING = [sys.executable, "-m", "sphering"]
 
@@ -46,6 +47,12 @@ def obey_permissions():
     drop_capability, override_permissions = 24, 1
     if os.geteuid() == 0:
         assert ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) == 0
+
+
+def limit_files(size):
+    import resource
+
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 def heed_signals():
@@ -83,8 +90,9 @@ def test_a_plain_file_needs_no_heavy_import(iris):
 def test_pipeline_under_an_ascii_locale(iris):
     text = Path("iris.csv").read_text().replace("species", "Gattung_ä")
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    white = execute(*SPHERING, "whiten", "-", "-o", "-", input=text, env=ascii_only)
-    checked = execute(*SPHERING, "check", "-", input=white.stdout, env=ascii_only)
+    piped = {"env": ascii_only, "encoding": "utf-8", "errors": "replace"}
+    white = execute(*SPHERING, "whiten", "-", "-o", "-", input=text, **piped)
+    checked = execute(*SPHERING, "check", "-", input=white.stdout, **piped)
     assert white.stdout.splitlines()[0] == text.splitlines()[0]
     assert (checked.returncode, checked.stderr) == (0, "")
 
@@ -105,6 +113,7 @@ def test_closed_pipe_is_silent(old, arguments):
     assert (result.returncode, result.stderr) == (141, "")
 
 
+@needs_full_device
 def test_full_standard_output(iris):
     with Path("/dev/full").open("w") as full:
         result = execute(*SPHERING, "pca", "iris.csv", "-o", "-", stdout=full)
@@ -113,25 +122,28 @@ def test_full_standard_output(iris):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+@needs_posix("limit on the size of a process's files")
 def test_disk_that_fills_in_the_middle_of_a_write(old, name):
     result = execute(
         *SPHERING,
         *("pca", "large.npy", "-o", name, "--model", "model.npz"),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+        preexec_fn=limit_files(100_000),
     )
     assert (result.returncode, result.stderr) == (2, f"sphering: {name}: File too large.\n")
     assert contents() == old
 
 
+@needs_posix("limit on the size of a process's files")
 def test_no_room_for_a_copy_of_standard_input(iris):
     result = execute(
         *(*SPHERING, "pca", "-"),
         input=Path("iris.csv").read_text(),
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)),
+        preexec_fn=limit_files(100),
     )
     assert (result.returncode, "TMPDIR" in result.stderr) == (2, True)
 
 
+@needs_posix("mode that makes a folder read-only")
 def test_read_only_folder(old):
     Path().chmod(0o555)
     result = execute(*SPHERING, "pca", "iris.csv", "-o", "out.csv", preexec_fn=obey_permissions)
@@ -144,8 +156,10 @@ def test_read_only_folder(old):
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_signal_in_the_middle_of_a_write(old, number, name):
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
+@needs_posix("signals from one process to another")
+def test_signal_in_the_middle_of_a_write(old, sent, name):
+    number = signal.Signals[sent]
     with subprocess.Popen(
         [sys.executable, "-c", HALTING, "pca", "large.npy", "-o", name, "--model", "model.npz"],
         stdout=subprocess.PIPE,
@@ -171,6 +185,7 @@ def test_signal_that_the_system_gives_to_a_writing_thread(old):
     assert (result.returncode, result.stdout, contents()) == (143, "halted\n", old)
 
 
+@needs_posix("signals from one process to another")
 def test_signal_while_the_reader_of_a_pipe_is_idle(old):
     command = [*SPHERING, "pca", "large.npy", "-o", "-"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -179,6 +194,7 @@ def test_signal_while_the_reader_of_a_pipe_is_idle(old):
         assert process.wait(timeout=30) == 143
 
 
+@needs_posix("step between fork and exec in which to close it")
 def test_closed_standard_error(iris):
     assert execute(*SPHERING, "pca", "iris.csv", preexec_fn=lambda: os.close(2)).returncode == 0
 

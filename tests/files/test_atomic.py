@@ -1,10 +1,12 @@
 import errno
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
-from sphering.files.atomic import new_folder, replacing
+from sphering.files.atomic import new_folder, replacing, together
+from tests.system import needs_links, needs_posix
 
 
 def test_target_changes_only_when_the_writing_is_done(tmp_path):
@@ -33,6 +35,7 @@ def test_failure_leaves_the_old_file_and_nothing_else(tmp_path):
     assert list(tmp_path.iterdir()) == [target]
 
 
+@needs_posix("permissions for owner, group and others")
 @pytest.mark.parametrize("mode", [0o600, 0o666])
 def test_permissions_are_kept_from_the_first_byte(tmp_path, mode):
     target = tmp_path / "out.csv"
@@ -43,6 +46,7 @@ def test_permissions_are_kept_from_the_first_byte(tmp_path, mode):
     assert stat.S_IMODE(target.stat().st_mode) == mode
 
 
+@needs_links
 def test_a_link_is_followed(tmp_path):
     real, link = tmp_path / "real.csv", tmp_path / "link.csv"
     real.write_text("old")
@@ -53,6 +57,7 @@ def test_a_link_is_followed(tmp_path):
     assert real.read_text() == "new"
 
 
+@needs_posix("named pipes among its files")
 def test_a_named_pipe_is_not_replaced(tmp_path):
     pipe = tmp_path / "pipe"
     os.mkfifo(pipe)
@@ -75,3 +80,58 @@ def test_a_failed_write_names_the_target(tmp_path, writer):
     with pytest.raises(OSError, match=r"full.*result'"), writer(tmp_path / "result"):
         raise OSError(errno.ENOSPC, "The disk is full")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def outputs(tmp_path):
+    """Two old files and an empty folder, and a function that lists all that is in the folder."""
+    for name in ("model", "scores"):
+        (tmp_path / name).write_text("old")
+    (tmp_path / "empty").mkdir()
+    return lambda: {
+        path.relative_to(tmp_path).as_posix(): path.is_file() and path.read_text()
+        for path in tmp_path.rglob("*")
+    }
+
+
+def write_all(folder):
+    with together():
+        for name in ("model", "report", "scores"):
+            with replacing(folder / name) as temporary:
+                temporary.write_text("new")
+        for name in ("empty", "fresh"):
+            with new_folder(folder / name) as temporary:
+                (temporary / "image").write_text("new")
+        assert (folder / "model").read_text() == "old"
+
+
+def test_files_and_folders_get_their_names_together(tmp_path, outputs):
+    write_all(tmp_path)
+    new = dict.fromkeys(["model", "report", "scores", "empty/image", "fresh/image"], "new")
+    assert outputs() == new | {"empty": False, "fresh": False}
+
+
+@pytest.mark.parametrize("failing", range(7))
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_any_rename_that_fails_undoes_the_others(
+    tmp_path, outputs, monkeypatch, failing, interrupted
+):
+    before, replace, seen = outputs(), Path.replace, []
+
+    def unreliable(source, destination):
+        if source != destination:
+            now = outputs()
+            seen.append({now.get("model"), now.get("scores")})
+            if len(seen) == failing + 1:
+                if interrupted:
+                    replace(source, destination)
+                    raise KeyboardInterrupt
+                raise PermissionError(errno.EACCES, "Access is denied", str(source))
+        return replace(source, destination)
+
+    monkeypatch.setattr(Path, "replace", unreliable)
+    with pytest.raises(KeyboardInterrupt if interrupted else PermissionError) as caught:
+        write_all(tmp_path)
+    assert outputs() == before
+    assert not any({"old", "new"} <= each for each in seen)
+    assert interrupted or not Path(caught.value.filename).name.startswith(".sphering")

@@ -1,7 +1,9 @@
 """The list of commands, and how a run ends."""
 
+import errno
 import io
 import os
+import stat
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,6 +14,7 @@ import click
 
 from sphering import __version__
 from sphering.cli import applying, exporting, fitting, inspecting
+from sphering.cli.data import shown
 from sphering.cli.failures import FAILED, explain
 from sphering.errors import RankWarning
 
@@ -49,11 +52,11 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except click.exceptions.Exit as exit:
         return exit.exit_code
-    except BrokenPipeError:
-        _abandon_output()
-        return _PIPE_CLOSED
     except Exception as error:
+        is_closed = _is_closed_pipe(error)
         _abandon_output()
+        if is_closed:
+            return _PIPE_CLOSED
         print(f"sphering: {explain(error)}", file=sys.stderr)
         return FAILED
     return int(status or 0)
@@ -73,6 +76,13 @@ def _notices() -> Iterator[None]:
     with warnings.catch_warnings(action="default", category=RankWarning):
         warnings.showwarning = show
         yield
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Tell whether the reader of the output went away. Windows calls that an invalid argument."""
+    if os.name == "nt" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename in (None, shown("-", "output")) and stat.S_ISFIFO(os.fstat(1).st_mode)
+    return isinstance(error, BrokenPipeError)
 
 
 def _abandon_output() -> None:

@@ -1,6 +1,6 @@
 """`pca` and `whiten`: fit a table, and write its scores and its model."""
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from sphering.core.whitening import METHODS
 from sphering.diagnostics.before_after import score_whiteness
 from sphering.diagnostics.whiteness import whiteness
 from sphering.files import model_file
-from sphering.files.atomic import replacing
+from sphering.files.atomic import together
 from sphering.files.tables import ReadOptions, output_format
 from sphering.model import Settings, fit
 
@@ -133,7 +133,9 @@ def _fit_table(
     check_outputs([data], [output, model_path, report])
     output_format(output or "-")
     summary = Summary()
-    with read(data, reading) as table, ExitStack() as pending:
+    # Old scores are of no use with a new model, so all are replaced or none is. A pipe has no old
+    # scores, and may be closed early on purpose.
+    with read(data, reading) as table, nullcontext() if is_standard_output(output) else together():
         labels = None if color_by is None else colors(table, color_by)
         rows = rows_to_fit(table, missing)
         model = fit(settings, rows)
@@ -148,16 +150,10 @@ def _fit_table(
             else:
                 gap = whiteness(complete_rows(table, model.transform), model.spectrum.rank)
             summary.add("White", f"to within {gap:.2g}", whiteness=gap)
-
-        def target(path: Path) -> Path:
-            # Old scores are of no use with a new model, so all are replaced or none is.
-            # A pipe has no old scores, and may be closed early on purpose.
-            return path if is_standard_output(output) else pending.enter_context(replacing(path))
-
         if report is not None:
-            write_report(target(report), Path(shown(data, "input")).name, table, model, labels)
+            write_report(report, Path(shown(data, "input")).name, table, model, labels)
         if model_path is not None:
-            model_file.save(model, target(model_path), origin.notes())
+            model_file.save(model, model_path, origin.notes())
         if output is not None:
             write_scores(output, table, model, origin)
         summary.add_output("scores", output, table)

@@ -19,7 +19,7 @@ from sphering.core.precision import Array
 from sphering.core.window import Window
 from sphering.diagnostics.images import viewable
 from sphering.files import folders, images, model_file
-from sphering.files.atomic import new_folder, replacing
+from sphering.files.atomic import new_folder, together
 from sphering.files.channels import Channels, with_channels
 from sphering.files.folders import Folder
 from sphering.files.image_header import ImageHeader
@@ -62,15 +62,15 @@ def whiten(
     _require_room(folder, channels)
     model = _fit(settings, window, folder)
     summary = _summary(folder, model, channels)
-    with ExitStack() as pending:
+    with together(), ExitStack() as pending:
         if model_path is not None:
             notes = {_BANDS_NOTE: not channels.are_colours}
-            model_file.save(model, pending.enter_context(replacing(model_path)), notes)
+            model_file.save(model, model_path, notes)
         if report is not None:
             from sphering import reporting  # Matplotlib takes a second to load.
 
             stacks = Batches(lambda: (stack for _, stack in _batches(folder, model)))
-            reporting.report(model, stacks, pending.enter_context(replacing(report)), title=data)
+            reporting.report(model, stacks, report, title=data)
         _write_scores(folder, model, output, previews, pending)
     if output is not None and model_path is None:
         summary.notice("The inverse transform needs the model. To keep it, add --model FILE.")
@@ -85,7 +85,7 @@ def transform(model_path: Path, data: str, output: str, previews: Path | None) -
     folder = folders.open_images(Path(data))
     folder.require(channels, model.layout.dtype.name)
     _require_room(folder, channels)
-    with ExitStack() as pending:
+    with together(), ExitStack() as pending:
         _write_scores(folder, model, output, previews, pending)
     summary = _summary(folder, model, channels)
     summary.add_written(scores=output, pictures=previews)

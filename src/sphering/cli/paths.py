@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sphering.cli.failures import CommandError
+from sphering.files.atomic import check_replaceable
 
 Place = str | Path
 
@@ -50,20 +51,23 @@ def check_new_folders(folders: Iterable[Place | None], files: Iterable[Place | N
 
 def is_standard_output(place: Place | None) -> bool:
     """Whether what is written to `place` goes where the summary would."""
+    if place is None or place == "-":
+        return place == "-"
     with suppress(OSError):
-        return place == "-" or (
-            place is not None and os.path.samestat(Path(place).stat(), os.fstat(1))
-        )
+        status = Path(place).stat()
+        return status.st_ino != 0 and os.path.samestat(status, os.fstat(1))
     return False
 
 
 def _identity(place: Place, stream: IO[Any]) -> tuple[int, int] | Path | None:
     """What is the same for every name of a file; None for a pipe or a terminal."""
-    try:
+    with suppress(OSError):
         status = os.fstat(stream.fileno()) if place == "-" else Path(place).stat()
-    except OSError:
-        return None if place == "-" else Path(place).resolve()
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_ino:  # On some of Windows' network drives it is 0 for every file.
+            return status.st_dev, status.st_ino
+    return None if place == "-" else Path(place).resolve()
 
 
 def _check_writable(path: Path) -> None:
@@ -74,3 +78,4 @@ def _check_writable(path: Path) -> None:
         raise CommandError(f"There is no folder {path.parent}. Make it, or choose another.")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise PermissionError(errno.EACCES, "Its folder is read-only", str(path))
+    check_replaceable(path)

@@ -17,6 +17,7 @@ from sphering.core.precision import Array
 from sphering.files import images
 from sphering.files.channels import Channels, with_channels
 from sphering.files.image_header import MOST_PIXELS, ImageError, ImageHeader, too_large
+from sphering.files.mapping import map_array
 from sphering.runtime import threads
 
 Item = TypeVar("Item")
@@ -189,8 +190,8 @@ def _stacks(
 def _mapped(file: Path) -> Array:
     """Open scores without reading them, which also checks the size that the header claims."""
     try:
-        with np.errstate(over="raise"):
-            scores = np.lib.format.open_memmap(file, "r")
+        with np.errstate(over="raise"), file.open("rb") as opened:
+            scores = map_array(opened)
     except (ValueError, ArithmeticError, SyntaxError, TokenError) as error:
         raise ImageError(f"{file} is damaged ({error}). Write it again.") from None
     if scores.dtype.kind != "f" or not scores.size:

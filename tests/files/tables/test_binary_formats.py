@@ -1,4 +1,5 @@
 import gzip
+import os
 
 import h5py
 import numpy as np
@@ -17,7 +18,7 @@ from tests.files.tables.data import CODES, DAYS, FRAME, VALUES
 
 @pytest.mark.parametrize("write", ["write_parquet", "write_ipc", "write_ipc_stream"])
 def test_typed_labels_keep_their_types(read, tmp_path, write):
-    path = tmp_path / "[any] name*"
+    path = tmp_path / ("[any] name" + "*" * (os.name != "nt"))  # Windows allows no * in a name.
     with path.open("wb") as file:
         getattr(FRAME.with_columns(user_id=pl.Series([2**62 + 1, 4, 9, 2])), write)(file)
     table = read(path)

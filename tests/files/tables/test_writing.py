@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sphering.files.tables import Batch, TableError, write_table
+from tests.system import needs_full_device
 
 VALUES = np.array([[0.1, 1 / 3], [np.nan, np.nan], [-2.5e-9, 7], [1e22, np.pi]])
 LABELS = ["=1+1", "a,b\tc", "007", "<r><t>x</t></r>"]
@@ -101,6 +102,7 @@ def test_failure_leaves_the_old_file(tmp_path, form, error):
 
 
 @pytest.mark.parametrize("form", [*FORMATS, "npy"])
+@needs_full_device
 def test_full_disk_is_reported_as_such(tmp_path, form):
     target = tmp_path / f"out.{form}"
     target.symlink_to("/dev/full")

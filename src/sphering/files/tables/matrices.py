@@ -1,17 +1,18 @@
 """Read .npy and Matrix Market files: bare numbers, with no names and no layout to find."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from sphering.files.mapping import map_array
+from sphering.files.scratch import scratch_folder
 from sphering.files.tables import limits
 from sphering.files.tables.decoding import TextFile
 from sphering.files.tables.errors import TableError, damaged, quoted
@@ -26,19 +27,19 @@ _ENTRY_BYTES = 32
 """An entry's value and indices, as read and again when they are sorted by row."""
 
 
-def npy_table(path: Path, options: ReadOptions) -> DataTable:
+def npy_table(file: IO[bytes], options: ReadOptions) -> DataTable:
     """The array in a .npy file. With more than two axes, it is a stack of samples."""
 
     def stored() -> NDArray[Any]:
         errors = (ValueError, ArithmeticError, EOFError, SyntaxError, TokenError)
         with damaged("a .npy array of numbers", *errors), np.errstate(over="raise"):
-            array = np.lib.format.open_memmap(path, mode="r")
+            array = map_array(file)
         if array.dtype.kind not in "biuf" or not array.ndim or not array.size:
             raise TableError(
                 f"The array has type {array.dtype} and shape {array.shape}, "
                 "but a table needs rows and columns of real numbers."
             )
-        return np.asarray(array)
+        return array
 
     def mapped() -> NDArray[Any]:
         matrix = stored().reshape(shape[0], -1)
@@ -57,9 +58,9 @@ def market_table(path: Path, options: ReadOptions) -> DataTable:
     import scipy.sparse
 
     errors = (ValueError, OverflowError, RuntimeError)
-    with damaged("a Matrix Market file", *errors), tempfile.TemporaryDirectory() as scratch:
+    with damaged("a Matrix Market file", *errors), scratch_folder() as scratch:
         # SciPy's parser can abort the process on a Python stream, or on a last line with no end.
-        plain = Path(scratch, "matrix.mtx")
+        plain = scratch / "matrix.mtx"
         with plain.open("wb") as copy:
             for chunk in _checked(TextFile(path, options.encoding).chunks()):
                 if b"\0" in chunk:

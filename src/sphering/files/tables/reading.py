@@ -7,9 +7,11 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
+from sphering.files.scratch import scratch_folder
 from sphering.files.tables.assembly import assemble
 from sphering.files.tables.cells import CellGrid
 from sphering.files.tables.columnar import columnar_grid
@@ -21,6 +23,8 @@ from sphering.files.tables.options import ReadOptions
 from sphering.files.tables.table import DataTable
 from sphering.files.tables.transposed import transposed
 
+_NPY = b"\x93NUMPY"
+
 # The first bytes decide, not the name: standard input has none, and names are often wrong.
 _SIGNATURES = {
     b"PK\x03\x04": "xlsx",
@@ -28,7 +32,7 @@ _SIGNATURES = {
     b"PAR1\x15": "Parquet",
     b"ARROW1\0\0": "Arrow",
     b"\xff\xff\xff\xff": "Arrow",
-    b"\x93NUMPY": "npy",
+    _NPY: "npy",
 }
 _REFUSED = {
     rb"BZh91AY|\xfd7zXZ|\x28\xb5\x2f\xfd": "packed by bzip2, xz or Zstandard. Unpack it",
@@ -58,22 +62,24 @@ def open_table(
     """
     options = options or ReadOptions()
     with ExitStack() as stack:
-        path = Path(source)
+        path, npy = Path(source), None
         if source == "-" or not (path.is_file() or path.is_dir()):
             # A pipe can be read only once.
             stream = sys.stdin.buffer if source == "-" else stack.enter_context(path.open("rb"))
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "input"
-            try:
+            start = stream.read(len(_NPY))
+            if start == _NPY:
+                # Maps of it may outlive this block, and Windows cannot remove a mapped file.
+                npy = stack.enter_context(tempfile.TemporaryFile())
+                _copy(start, stream, npy)
+            else:
+                path = stack.enter_context(scratch_folder()) / "input"
                 with path.open("wb") as copy:
-                    shutil.copyfileobj(stream, copy)
-            except OSError as error:
-                raise TableError(
-                    f"Copying it to {tempfile.gettempdir()} failed: {error.strerror}. Pass a file, "
-                    "or name another folder in TMPDIR."
-                ) from None
-        form = _format(path)
-        if form in ("npy", "Matrix Market"):
-            table = (npy_table if form == "npy" else market_table)(path, options)
+                    _copy(start, stream, copy)
+        form = "npy" if npy else _format(path)
+        if form == "npy":
+            table = npy_table(npy or stack.enter_context(path.open("rb")), options)
+        elif form == "Matrix Market":
+            table = market_table(path, options)
         else:
             grid = _grid(path, form, options)
             grid = transposed(grid, options) if options.features_in_rows else grid
@@ -81,6 +87,20 @@ def open_table(
         if options.skip_rows:
             table.notices.append(f"Left out by --skip-rows: {','.join(options.skip_rows)}.")
         yield table
+
+
+def _copy(start: bytes, rest: IO[bytes], copy: IO[bytes]) -> None:
+    try:
+        copy.write(start)
+        shutil.copyfileobj(rest, copy)
+        copy.flush()
+    except OSError as error:
+        with suppress(OSError):  # Closing tries to write the same bytes again.
+            copy.close()
+        raise TableError(
+            f"Copying it to {tempfile.gettempdir()} failed: {error.strerror}. Pass a file, or name "
+            "another folder in TMPDIR."
+        ) from None
 
 
 def _format(path: Path) -> str:

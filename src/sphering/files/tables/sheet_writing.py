@@ -1,7 +1,6 @@
 """Write a table as an xlsx workbook, in which text stays text."""
 
 import io
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -10,6 +9,7 @@ from typing import Any
 import polars as pl
 import xlsxwriter
 
+from sphering.files.scratch import scratch_folder
 from sphering.files.tables.errors import TableError
 
 # Excel's limits.
@@ -31,7 +31,7 @@ def write_sheet(
         )
     names = pl.DataFrame([first.columns], orient="row")
     packed = io.BytesIO()
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         settings = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         try:
             with xlsxwriter.Workbook(packed, settings) as book:
