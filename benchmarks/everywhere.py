@@ -140,7 +140,7 @@ def flat_spectrum():
     return against_exact(X, 10, "arpack", bare)
 
 
-@path("collinear", "fit 300,000 × 64, spreads over 7 decades (full)")
+@path("collinear", "fit 300,000 × 64, deviations over 7 decades (full)")
 def second_pass():
     random = np.random.default_rng(0)
     X = random.normal(size=(300_000, 64)) * np.logspace(0, -7, 64)

@@ -20,7 +20,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, hangup):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _stop)
-    # Pillow warns of a picture's damaged metadata. Damage that matters is an error.
+    # Pillow warns of an image's damaged metadata. Damage that matters is an error.
     warnings.filterwarnings("ignore", module=r"PIL\.")
     # Idle OpenBLAS threads spin for 2²⁶ cycles by default, on the cores that Polars needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")

@@ -15,7 +15,7 @@ from sphering.sources.protocol import Traits
 def leading_eigenpairs(
     matrix: Array, count: int | None, stats: ColumnStats, traits: Traits
 ) -> Eigenpairs:
-    """Decompose where the rows are; in parts, if a few columns would drown the others."""
+    """Decompose where the rows are; in parts, if a few columns dominate the others."""
     is_plain = stats.unit_ratio**2 <= SIMILAR_UNITS
     return (graded.plain_eigenpairs if is_plain else graded.eigenpairs)(matrix, count, traits.eigh)
 

@@ -106,8 +106,8 @@ def _by_double(source: Source, matrix: WideMatrix, request: Request) -> tuple[Sp
 def _gram(source: Source, matrix: WideMatrix) -> tuple[Array, Array, Array, Array]:
     """Return Qᵀ Y Yᵀ Q, the columns that dwarf the others, Q, and those columns of QᵀY.
 
-    Added up with such columns, the others would drown. Q confines them to the first few rows, so
-    that they can be split off. Without any, it is left out.
+    Added up with such columns, the others would be lost to rounding. Q confines them to the first
+    few rows, so that they can be split off. Without any, it is left out.
     """
     stats = matrix.stats
     groups = dominant_groups(stats.variances * stats.nonconstant) if stats.unit_ratio > 100 else []
