@@ -48,11 +48,6 @@ class ExplainedError(Exception):
             each if isinstance(each, Phrase) else Phrase("{}", each) for each in self.args
         )
 
-    @property
-    def parameter(self) -> str | None:
-        """The name of the parameter that is at fault, if one is."""
-        return next((each.name for each in self.problem.fields if isinstance(each, Argument)), None)
-
     def spelled(self, spell: Spelling) -> str:
         """Return the message for an interface, with those remedies that it can offer."""
         problem = self.problem.spelled(lambda argument: spell(argument) or str(argument))

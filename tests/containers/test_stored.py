@@ -214,3 +214,10 @@ def test_a_closed_file_is_named_as_the_cause(tmp_path):
         assert sphering.PCA().fit(dataset).rank_ == 2
     with pytest.raises(ValueError, match="file is closed"):
         sphering.PCA().fit(dataset)
+
+
+def test_wide_data_that_is_chunked_by_columns(tune):
+    tune(small_cells=0, stored_bytes=1)
+    X = correlated(30, 900)
+    found = sphering.PCA(4).fit(zarr.create_array({}, data=X, chunks=(30, 100)))
+    assert_allclose(found.components_, sphering.PCA(4).fit(X).components_, atol=1e-10)

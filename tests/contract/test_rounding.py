@@ -80,3 +80,13 @@ def test_the_size_of_the_weights_does_not_matter(route, weight):
     pca = sphering.PCA(2, ddof=0, svd_solver=route.solver)
     pca.fit(route.wrap(X), sample_weight=np.full(len(X), weight))
     assert_allclose(pca.explained_variance_, np.array([9, 4]) * 0.999, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["zca", "cholesky"])
+def test_a_total_of_a_large_and_a_small_column_comes_back(route, random, method):
+    X = random.random((200, 5)) * [1e9, 1, 1, 1, 0]
+    X[:, 4] = X[:, 0] + 1e3 * X[:, 1]
+    whitener = route.whitener(X, method)
+    assert whitener.rank_ == 4
+    assert_white(route.transform(whitener, X), 4)
+    assert_restored(route.round_trip(whitener, X), X)

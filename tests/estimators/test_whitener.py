@@ -178,3 +178,8 @@ def test_shrinkage_gives_constant_columns_of_wide_data_no_variance(epsilon):
     expected = block_diag(gain * np.eye(3), live.whitening_ @ np.eye(147))
     assert_allclose(factored.whitening_ @ np.eye(150), expected, atol=1e-9)
     assert_allclose(factored.reconstruct(np.eye(150)), np.eye(150), atol=1e-12)
+
+
+def test_shrinking_data_that_never_varies():
+    whitener = sphering.Whitener("zca-cor", shrinkage="oas").fit(np.ones((5, 200)))
+    assert (whitener.rank_, whitener.shrinkage_) == (0, 0)

@@ -45,3 +45,10 @@ def test_what_float32_cannot_resolve_is_summed_in_float64(products, X):
     pca = sphering.PCA(15, svd_solver="gram").fit(X)
     assert_allclose(pca.singular_values_, np.linalg.svdvals(centred(X))[:15], rtol=1e-6)
     assert products[-1] == np.float64
+
+
+def test_a_wide_range_of_variances_is_left_to_float64(products):
+    assert_exact(
+        exact(200, 1, 0.5, 1e-4, *[0.5e-4] * 5, width=3000) + 0.01 * correlated(200, 3000), 12
+    )
+    assert products[-1] == np.float64

@@ -13,7 +13,7 @@ from scipy import sparse
 import sphering
 from sphering.runtime import threads
 from sphering.sources.sparse import cells, products
-from tests.data import assert_white, variances
+from tests.data import assert_white, exact, variances
 
 
 def counts(n=700, d=90, fill=0.04, seed=0):
@@ -337,3 +337,10 @@ def test_lanczos_on_the_side_of_the_rows(blocked, engine, form, settings):
     for given in (None, weights):
         pca = sphering.PCA(6, svd_solver="arpack", **settings).fit(FORMS[form](X), None, given)
         assert_same_fit(pca, sphering.PCA(6, **settings).fit(X, None, given))
+
+
+def test_many_components_of_wide_and_nearly_collinear_rows(tune):
+    tune(small_cells=0)
+    X = exact(150, *np.logspace(0, -8, 140), width=400)
+    pca = sphering.PCA(140, svd_solver="gram").fit(sparse.csr_array(X))
+    assert_allclose(pca.explained_variance_, variances(X)[:140], rtol=1e-6)

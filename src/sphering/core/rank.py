@@ -63,9 +63,9 @@ def warn_of_suspect_rank(variances: Array, axes: Array, stats: ColumnStats) -> b
         return False
     if (loads(axes, column_variances) / variances).sum() < bound:
         return False
-    whitening = axes / np.sqrt(variances)[:, None]
-    blocks = _scaled(lambda at: whitening[:, at], stats.variances**-0.5, stats, len(axes))
-    std = 1 / _singular_values(blocks)[::-1]
+    roots = np.sqrt(variances)[:, None]
+    blocks = _scaled(lambda at: roots * axes[:, at], np.sqrt(stats.variances), stats, len(axes))
+    std = _singular_values(blocks)
     is_suspect = (std[1:] < _SUSPECT_SHARE * std[0]) & (std[1:] * _SUSPECT_JUMP < std[:-1])
     if is_suspect.any():
         clear = int(is_suspect.argmax()) + 1

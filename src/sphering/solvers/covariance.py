@@ -141,8 +141,8 @@ class _Problem:
         """Return the eigendecomposition, if each variance that is needed is resolved or null."""
         stats, count = self.stats, request.size(self.stats.rows, self.stats.width)
         # The smallest eigenvalue is under the smallest variance, so its error is known beforehand.
-        is_unresolved = eigenvalue_error(0, 0, stats.unit_ratio**2) > self.tolerance
-        if is_unresolved and count >= len(self.matrix) and not dominant_groups(self.matrix.diagonal()):
+        is_graded = eigenvalue_error(0, 0, stats.unit_ratio**2) > self.tolerance
+        if is_graded and count >= len(self.matrix) and not dominant_groups(self.matrix.diagonal()):
             return None
         pairs = leading_eigenpairs(self.matrix, None if request.fraction else count, stats, traits)
         values, axes = pairs.values, pairs.vectors

@@ -31,9 +31,9 @@ class Parts(ABC):
     def fold(self, prepare: Callable[[Source], Source], one_pass: Callable[[Source], Sum]) -> Sum:
         """Add up `one_pass(prepare(part))`, in order. Prepared parts may be joined in between."""
 
+    @abstractmethod
     def surveyed(self) -> Self:
         """Return these parts with what `Source.surveyed` finds out."""
-        return self
 
     @property
     def bands(self) -> "Bands | None":
