@@ -18,7 +18,21 @@ STORED = sorted((Path(__file__).parents[1] / "tests/files/stored").glob("*.npz")
 
 VALUES = [
     *(None, True, False, 0, 1, 2, 3, -1, 0.5, 1e-320, 1e308, 10**12, 10**400, float("nan")),
-    *("", "x", "zca", "pca", "cholesky", "dense", "low_rank", "impute", "drop", "O", "f2", "(2,"),
+    *(
+        "",
+        "x",
+        "zca",
+        "pca",
+        "cholesky",
+        "dense",
+        "low_rank",
+        "subspace",
+        "impute",
+        "drop",
+        "O",
+        "f2",
+        "(2,",
+    ),
     *([], [0], [1], [2, 2], [10**9, 10**9], ["a"], [[]], {}, {"kind": 1}),
 ]
 CHANGES = [

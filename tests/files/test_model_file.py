@@ -1,5 +1,6 @@
 import io
 import json
+import pickle
 import random
 import zipfile
 from pathlib import Path
@@ -30,11 +31,28 @@ KINDS = {
     "running": (sphering.Whitener("pca", 3, epsilon=0.01), "partial_fit", TABLE),
     "imputing": (sphering.PCA(2, missing="impute"), "fit", TABLE.mask(wave(30, 4) > 3.99)),
 }
+FORMAT_1 = list(KINDS)
+KINDS |= {
+    "subspace": (sphering.Whitener(), "fit", wave(3, 132) * [1e6, *[1] * 131]),
+    "lanczos": (
+        sphering.PCA(2, svd_solver="arpack", input_precision="float32"),
+        "fit",
+        wave(40, 30),
+    ),
+    "labels": (sphering.PCA(2), "fit", TABLE.set_axis(pd.date_range("2020", periods=4), axis=1)),
+}
 
 
 def fitted(kind):
     estimator, method, X = KINDS[kind]
     return getattr(type(estimator)(**estimator.get_params()), method)(X), X
+
+
+def stored_model(name):
+    """Open a file of format 1 ("pca") or of format 2 ("pca.2"), or a pickle ("pca.pickle")."""
+    if name.endswith(".pickle"):
+        return pickle.loads((STORED / "version_2.pickle").read_bytes())[name.partition(".")[0]]
+    return sphering.load(STORED / f"{name}.npz")
 
 
 def assert_loads_the_same(saved, X, path):
@@ -59,18 +77,25 @@ def test_a_loaded_model_gives_the_same_bits(kind, tmp_path):
         assert_array_equal(plain["axes"], saved.model_.spectrum.axes)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_files_of_format_1_still_open(kind):
-    fresh, X = fitted(kind)
-    stored = sphering.load(STORED / f"{kind}.npz")
+@pytest.mark.parametrize(
+    "name", [*FORMAT_1, *(f"{kind}.{form}" for kind in KINDS for form in ("2", "pickle"))]
+)
+def test_stored_models_still_open(name):
+    fresh, X = fitted(name.partition(".")[0])
+    stored = stored_model(name)
     assert stored.get_params() == fresh.get_params()
     assert_allclose(stored.transform(X), fresh.transform(X), atol=1e-4)
     assert_allclose(stored.reconstruct(X), fresh.reconstruct(X), atol=1e-4)
     assert_allclose(stored.explained_variance_, fresh.explained_variance_, rtol=1e-4)
 
 
-def test_a_stored_partial_fit_goes_on():
-    resumed = sphering.load(STORED / "running.npz").partial_fit(TABLE * 2)
+def test_stored_moments_still_open():
+    assert_allclose(stored_model("moments.pickle").covariance, TABLE.cov())
+
+
+@pytest.mark.parametrize("name", ["running", "running.2", "running.pickle"])
+def test_a_stored_partial_fit_goes_on(name):
+    resumed = stored_model(name).partial_fit(TABLE * 2)
     whole = sphering.Whitener("pca", 3, epsilon=0.01).fit(pd.concat([TABLE, TABLE * 2]))
     assert_allclose(resumed.transform(TABLE), whole.transform(TABLE), atol=1e-10)
 

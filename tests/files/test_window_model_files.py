@@ -7,15 +7,15 @@ from sklearn.base import clone
 
 import sphering
 from sphering.cli import origin
-from tests.files.test_model_file import STORED, TABLE, assert_loads_the_same, wave
+from tests.files.test_model_file import STORED, TABLE, assert_loads_the_same, stored_model, wave
 
-PICTURES = wave(20, 5, 4, 2)
+IMAGES = wave(20, 5, 4, 2)
 
 # Each kind of file: an estimator, how it is fitted, and its data. A stored file never changes.
 KINDS = {
-    "blocks": (sphering.BlockWhitener((2, 3), epsilon=0.01), "partial_fit", PICTURES),
+    "blocks": (sphering.BlockWhitener((2, 3), epsilon=0.01), "partial_fit", IMAGES),
     "groups": (sphering.BlockWhitener((("=1+1", 0, 1), (2,)), method="zca-cor"), "fit", TABLE),
-    "shared": (sphering.BlockWhitener(2, shared=True), "partial_fit", PICTURES),
+    "shared": (sphering.BlockWhitener(2, shared=True), "partial_fit", IMAGES),
     "filter": (sphering.ConvWhitener(3, channel_axis=1), "partial_fit", wave(3, 2, 6, 7)),
 }
 
@@ -30,17 +30,18 @@ def test_a_loaded_model_gives_the_same_bits(kind, tmp_path):
     assert_loads_the_same(*fitted(kind), tmp_path / "model")
 
 
+@pytest.mark.parametrize("form", ["", ".2", ".pickle"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_files_of_format_1_still_open(kind):
+def test_stored_models_still_open(kind, form):
     fresh, X = fitted(kind)
-    stored = sphering.load(STORED / f"{kind}.npz")
+    stored = stored_model(kind + form)
     assert stored.get_params() == fresh.get_params()
     assert_allclose(stored.transform(X), fresh.transform(X), atol=1e-9)
-    if KINDS[kind][1] == "fit":
+    if KINDS[kind][1] == "fit" and form != ".pickle":
         with pytest.raises(ValueError, match="does not hold the moments"):
             stored.partial_fit(X)
     else:
-        whole = clone(fresh).fit(np.concatenate([X, 2 * X]))
+        whole = clone(fresh).fit(sphering.Batches([X, 2 * X]))
         assert_allclose(stored.partial_fit(2 * X).transform(X), whole.transform(X), atol=1e-9)
 
 
