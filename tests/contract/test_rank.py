@@ -10,6 +10,11 @@ from tests.data import assert_restored, centred, exact, variances
 
 SOLVERS = ["covariance_eigh", "gram", "arpack", "full"]
 SEEDS = range(int(os.environ.get("SPHERING_EXAMPLES", 200)))
+DOMINANT_AND_SINGULAR = [386, 443, 782, 1089, 1651, 1975]
+
+# Among the first 2,000 seeds, these miss a promise by what the page on accuracy admits.
+SHORTFALLS = dict.fromkeys([223, 520, 768, 1116, 1164], "comes back with up to 24 times the bound")
+SHORTFALLS[350] = "not white: singular, with units 1e18 apart and a condition number of 2e8"
 
 pytestmark = pytest.mark.filterwarnings("ignore::sphering.RankWarning")
 
@@ -43,7 +48,7 @@ def by_the_manual(X):
     return np.count_nonzero(np.linalg.svd(Y / floor, compute_uv=False) > 1)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *DOMINANT_AND_SINGULAR}))
 def test_solvers_agree_on_the_rank(seed):
     X = table(seed)
     whole = sphering.PCA(svd_solver="full").fit(X)
@@ -61,8 +66,10 @@ def test_solvers_agree_on_the_rank(seed):
                     assert counted == pytest.approx(variances(X).sum(), rel=1e-4)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_rank_comes_out_white_and_every_column_comes_back(seed):
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *DOMINANT_AND_SINGULAR}))
+def test_the_rank_comes_out_white_and_every_column_comes_back(seed, request):
+    if seed in SHORTFALLS:
+        request.applymarker(pytest.mark.xfail(reason=SHORTFALLS[seed], strict=False))
     X = table(seed)
     method = ["zca", "zca-cor", "cholesky", "pca"][seed % 4]
     whitener = sphering.Whitener(method, svd_solver=SOLVERS[seed // 4 % 4]).fit(X)

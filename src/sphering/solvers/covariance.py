@@ -189,7 +189,10 @@ class _Problem:
         if source is None:
             return single_pass_factor(values, axes, error) * std, 0
         bounds = self.varying.of_correlation().noise_bounds
-        if not classify(values, error, bounds, self.tolerance).inexact.any():
+        verdict = classify(values, error, bounds, self.tolerance)
+        # Scaled back, the error in a null direction of large columns may exceed a small variance.
+        spill = error * self.stats.unit_ratio**2 if verdict.null.any() else 0
+        if not verdict.inexact.any() and (spill < self.tolerance * values[~verdict.null]).all():
             return np.sqrt(np.where(values > error, values, 0))[:, None] * axes * std, 0
         if self.can_redo:
             raise _TooCoarseError

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from sphering.core import error_model
-from sphering.core.error_model import classify, eigenvalue_error
+from sphering.core.error_model import classify, eigenvalue_error, loads
 from sphering.core.graded import Eigenpairs, dominant_groups
 from sphering.core.linalg import eigh, is_partial, orthonormalise
 from sphering.core.precision import ROUNDOFF, SINGLE, Array
@@ -69,13 +69,13 @@ def _by_double(source: Source, matrix: WideMatrix, request: Request) -> tuple[Sp
     """Return the spectrum, unless something that is needed stays in doubt, and the passes made."""
     stats, passes = matrix.stats, 1
     with between_passes(stats.rows, stats.width):
-        gram, large, rotation, heavy = _gram(source, matrix)
-        estimate = _estimate(gram, request.components, stats, source.traits)
+        gram, sizes, large, rotation, heavy = _gram(source, matrix)
+        estimate = _estimate(gram, sizes, request.components, stats, source.traits)
         kept = max(1, request.needed(estimate.pairs.values, stats))
         residual = estimate.residual(kept, stats, stats.tolerance)
         if (residual is None or estimate.verdict.inexact[:kept].any()) and not len(large):
             if not estimate.pairs.is_complete:
-                estimate = _estimate(gram, None, stats, source.traits)
+                estimate = _estimate(gram, sizes, None, stats, source.traits)
             if estimate.verdict.inexact.any():
                 estimate, passes = _refined(estimate, matrix), passes + 1
             residual = estimate.residual(kept, stats, stats.tolerance)
@@ -103,8 +103,8 @@ def _by_double(source: Source, matrix: WideMatrix, request: Request) -> tuple[Sp
     return spectrum, passes + 1
 
 
-def _gram(source: Source, matrix: WideMatrix) -> tuple[Array, Array, Array, Array]:
-    """Return Qᵀ Y Yᵀ Q, the columns that dwarf the others, Q, and those columns of QᵀY.
+def _gram(source: Source, matrix: WideMatrix) -> tuple[Array, Array, Array, Array, Array]:
+    """Return Qᵀ Y Yᵀ Q, the size of each row's sums, the dominant columns, Q, and theirs of QᵀY.
 
     Added up with such columns, the others would be lost to rounding. Q confines them to the first
     few rows, so that they can be split off. Without any, it is left out.
@@ -113,21 +113,31 @@ def _gram(source: Source, matrix: WideMatrix) -> tuple[Array, Array, Array, Arra
     groups = dominant_groups(stats.variances * stats.nonconstant) if stats.unit_ratio > 100 else []
     large = np.concatenate([np.empty(0, int), *groups])
     if not 0 < len(large) < matrix.height:
-        return matrix.gram(), large[:0], np.empty(0), np.empty((matrix.height, 0))
+        return (
+            (gram := matrix.gram()),
+            gram.diagonal(),
+            large[:0],
+            np.empty(0),
+            np.empty((matrix.height, 0)),
+        )
     others = stats.nonconstant.copy()
     others[large] = False
     light = WideMatrix(source, replace(stats, nonconstant=others)).gram()
     rotation, heavy = np.linalg.qr(
         np.hstack([matrix.block(slice(j, j + 1)) for j in large]), "complete"
     )
-    return rotation.T @ light @ rotation + heavy @ heavy.T, large, rotation, heavy
+    gram = rotation.T @ light @ rotation + heavy @ heavy.T
+    # Q can cancel a row of the small columns' products, but not their rounding.
+    return gram, gram.diagonal() + light.diagonal().max(), large, rotation, heavy
 
 
-def _estimate(gram: Array, count: int | None, stats: ColumnStats, traits: Traits) -> Estimate:
+def _estimate(
+    gram: Array, sizes: Array, count: int | None, stats: ColumnStats, traits: Traits
+) -> Estimate:
     pairs = leading_eigenpairs(gram, count, stats, traits)
     largest = np.broadcast_to(pairs.largest, len(pairs.values))
-    errors = eigenvalue_error(ROUNDOFF, np.minimum(gram.diagonal().max(), largest), largest)
-    return _classified(pairs, errors, stats)
+    load = np.maximum(loads(pairs.vectors, sizes), np.minimum(sizes.max(), largest))
+    return _classified(pairs, eigenvalue_error(ROUNDOFF, load, largest), stats)
 
 
 def _refined(estimate: Estimate, matrix: WideMatrix) -> Estimate:
