@@ -16,6 +16,7 @@ from sphering.containers.base import Container
 from sphering.containers.batches import Batches
 from sphering.core.precision import Array, InputPrecision
 from sphering.files.tables import Batch, DataTable, ReadOptions, TableError, open_table, write_table
+from sphering.runtime import tuning
 from sphering.runtime.progress import Work, one_pass
 
 _STREAMED_WIDTH = 1000
@@ -84,7 +85,7 @@ def all_rows(table: DataTable) -> Any:
 
 
 def complete_rows(table: DataTable, function: Callable[[Any], Array] = lambda rows: rows) -> Any:
-    """`function` of the rows that have no missing cell: one matrix if they are wide, or batches."""
+    """`function` of the complete rows: one matrix if they are wide or few, or else batches."""
 
     def parts() -> Iterator[Array]:
         for batch in table.batches():
@@ -92,7 +93,8 @@ def complete_rows(table: DataTable, function: Callable[[Any], Array] = lambda ro
                 yield function(_complete(batch))
 
     is_wide = len(table.features) > min(_STREAMED_WIDTH, table.n_rows // 4)
-    if table.whole is None or not is_wide:
+    is_small = table.n_rows * len(table.features) <= tuning.current.small_cells
+    if table.whole is None or not (is_wide or is_small):
         return Batches(parts)
     return np.concatenate(list(parts())) if table.n_incomplete else function(table.whole())
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from sphering.core.layout import Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import Array, InputPrecision
 from sphering.runtime.caching import Caching
+from sphering.runtime.records import record
 from sphering.sources.dense.source import DenseSource, as_dense
 from sphering.sources.protocol import Source, View
 from sphering.sources.summarised import MomentsSource
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from sphering.sources.backend import Device
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Container(Caching):
     """Data that has been opened. A library whose results are not arrays overrides `deliver`.
 

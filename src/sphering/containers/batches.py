@@ -1,7 +1,7 @@
 """Rows that arrive in batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sphering.containers.stream import Stream, StreamParts
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.runtime import progress
+from sphering.runtime.records import record
 from sphering.sources.dense.source import DenseSource
 from sphering.sources.partitioned import PartitionedSource
 
@@ -109,7 +110,7 @@ def open_data(data: Any, transposed: bool, open_part: Opener) -> Container:
     )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class _StreamContainer(Container):
     """Results are joined where the first batch is. `in_memory` batches cost nothing to reread."""
 

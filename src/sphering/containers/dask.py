@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from typing import Any, Self
@@ -19,6 +19,7 @@ from sphering.core.layout import Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import Array
 from sphering.runtime import memory, threads, tuning
+from sphering.runtime.records import record
 from sphering.sources.outputs import fill
 from sphering.sources.overlap import may_overlap
 from sphering.sources.partitioned import PartitionedSource
@@ -49,7 +50,7 @@ def open_data(data: Any, transposed: bool, open_part: Opener) -> Container:
     return _DaskContainer(rows=PartitionedSource(parts), transposed=transposed, parts=parts)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class _DaskContainer(Container):
     rows: PartitionedSource
     parts: DaskParts

@@ -25,6 +25,7 @@ from sphering.core.precision import Array
 from sphering.errors import in_context
 from sphering.runtime import progress, threads, tuning
 from sphering.runtime.caching import cached_property
+from sphering.runtime.records import record
 from sphering.sources.dense.source import DenseSource
 from sphering.sources.partitioned import Bands, BandWork, Parts
 from sphering.sources.protocol import Source, Sum, Traits
@@ -33,7 +34,7 @@ from sphering.sources.protocol import Source, Sum, Traits
 _FAN_IN = 4
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class DaskParts(Parts):
     """An array or a frame, `given` with its samples first, whose partitions `open_part` opens."""
 

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from sphering.core.labels import labels_of, plain_label
 from sphering.core.layout import Layout
 from sphering.core.precision import DOUBLE, Array, DType, InputPrecision
 from sphering.runtime import threads, tuning
+from sphering.runtime.records import record
 from sphering.sources.dense.cells import ArrayCells, Cells, rows_in
 from sphering.sources.dense.source import DenseSource
 from sphering.sources.overlap import is_overwritten
@@ -35,7 +36,7 @@ def open_data(data: Any, transposed: bool) -> Container:
     return Container(rows=DenseSource(cells), transposed=transposed, index=index)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class _FrameCells(Cells):
     """A frame too large to convert whole. Joining its `views` is twice as fast as asking it to."""
 
@@ -43,7 +44,7 @@ class _FrameCells(Cells):
     transposed: bool
     views: list[Array] | None
     # Threads that convert at once hand the GIL to and fro at every column.
-    converting: threading.Lock = field(default_factory=threading.Lock)
+    converting: threading.Lock
 
     def read(self, rows: slice, columns: slice = ALL) -> Array:
         dtype = self.traits.layout.dtype
@@ -133,7 +134,9 @@ def _cells(frame: Frame, layout: Layout, transposed: bool) -> Cells:
         rows = max(fetch // 8, usual, 0 if transposed else min(fetch, 4 * usual))
         slab, seconds = threads.even_spans(count, rows)[0].stop, limits.converted_cell
     traits = Traits(layout=layout, n_rows=count, slab_rows=slab, cell_seconds=seconds)
-    return _FrameCells(traits=traits, frame=frame, transposed=transposed, views=views)
+    return _FrameCells(
+        traits=traits, frame=frame, transposed=transposed, views=views, converting=threading.Lock()
+    )
 
 
 def _views(frame: Frame) -> list[Array] | None:

@@ -1,6 +1,5 @@
 """Masked cells become NaN, which is the engine's one form of a missing value."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from sphering.core.layout import Layout
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.runtime import tuning
+from sphering.runtime.records import record
 from sphering.sources.dense.cells import ArrayCells, Cells, rows_in
 from sphering.sources.protocol import ALL
 
@@ -37,7 +37,7 @@ def mask_of(array: Array) -> Array | None:
     return mask if isinstance(mask, np.ndarray | np.bool_) and mask.any() else None  # type: ignore[return-value]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class MaskedCells(Cells):
     """An array's `values` and its `mask`, which are combined as each slab is read."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from sphering.containers.checks import check_shape, check_type, is_from
 from sphering.core.layout import Layout
 from sphering.core.precision import Array
 from sphering.runtime import tuning
+from sphering.runtime.records import record
 from sphering.sources.dense.cells import Cells
 from sphering.sources.dense.source import DenseSource
 from sphering.sources.outputs import whole_chunks
@@ -56,7 +56,7 @@ def open_data(array: Any, transposed: bool) -> Container:
     return Container(rows=DenseSource(cells), transposed=transposed)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class _StoredCells(Cells):
     """An `array`, and its decoded `values`, which fetch a box of cells when they are sliced."""
 

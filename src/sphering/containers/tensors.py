@@ -1,7 +1,6 @@
 """PyTorch, CuPy and JAX arrays. Results go back to the tensor's library and device."""
 
 import copy
-from dataclasses import dataclass
 from typing import Any
 
 import array_api_compat as compat
@@ -13,6 +12,7 @@ from sphering.containers.devices import device_of
 from sphering.core.layout import Layout
 from sphering.core.operations import Operation
 from sphering.core.precision import DOUBLE, SINGLE, SINGLE_TOLERANCE, Array, InputPrecision
+from sphering.runtime.records import record
 from sphering.sources.backend import Device
 from sphering.sources.checks import check_out
 from sphering.sources.dense.source import DenseSource
@@ -35,7 +35,7 @@ def open_data(data: Any, transposed: bool) -> Container:
     return TensorContainer(rows=rows, transposed=transposed, device=device, needs_gradient=recorded)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class TensorContainer(Container):
     """A tensor on its `device`."""
 

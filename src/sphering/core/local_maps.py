@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -13,12 +13,13 @@ from sphering.core.maps import Map
 from sphering.core.partition import Partition
 from sphering.core.precision import Array
 from sphering.runtime import threads, tuning
+from sphering.runtime.records import record
 
 # Each block of rows reads every tile's matrix. From this many rows on, the products take longer.
 _ROWS_FOR_OWN_MATRICES = 64
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class LocalMap(Map):
     """A square map of samples of one shape, which rows hold flattened in C order.
 
@@ -41,7 +42,7 @@ class LocalMap(Map):
         return rows
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class BlockMap(LocalMap):
     """A block-diagonal map.
 
@@ -114,7 +115,7 @@ class BlockMap(LocalMap):
             out[:, partition.order] = results
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class ConvMap(LocalMap):
     """A filter: z[o, p] = Σᵢ Σ kernel[o, i, δ] y[i, p + δ], with δ counted from its middle.
 

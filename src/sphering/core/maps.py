@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array
 from sphering.core.stats import ColumnStats
 from sphering.runtime import threads, tuning
 from sphering.runtime.caching import Caching, cached_property
+from sphering.runtime.records import record
 
 # With its arrays within this range of 1, no float32 product of a map overflows or loses digits.
 _SINGLE_RANGE = 2.0**60
@@ -25,7 +26,7 @@ def times(left: Array, right: Array, out: Array | None) -> Array:
     return left @ right if out is None else np.matmul(left, right, out=out)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Map(Caching, ABC):
     """z = W (x − mean − remainder), and its inverse.
 
@@ -129,7 +130,7 @@ class Map(Caching, ABC):
         return bool((np.abs(self.remainder) > 16 * roundoff * self.std).any())
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class DenseMap(Map):
     """z = W y and y = C z, with `whitening` W of shape (k, d) and `coloring` C of shape (d, k)."""
 
@@ -180,7 +181,7 @@ class DenseMap(Map):
         return times(scores, self.coloring.T, out)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class FactoredMap(Map):
     """A map of u = y / `scale` that is kept as factors, since its matrix would be too large."""
 
@@ -198,7 +199,7 @@ class FactoredMap(Map):
         return self.cached("is_scaled", lambda: bool((self.scale != 1).any()))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class LowRankMap(FactoredMap):
     """z = G V u, with G = diag(gains) and V = `axes`.
 
@@ -250,7 +251,7 @@ class LowRankMap(FactoredMap):
         return _plus_product(rows * rest, along, self.axes, out)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class SubspaceMap(FactoredMap):
     """z = u + Bᵀ (W − I) B u: a square `whitening` W within the span of an orthonormal `basis` B.
 

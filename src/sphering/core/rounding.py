@@ -1,6 +1,5 @@
 """What a map makes of the rounding of input that has a coarser type than the fitted data."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from sphering.core.maps import Map
 from sphering.core.precision import INPUT_PRECISIONS, Array, InputPrecision
 from sphering.errors import DATA, Argument, InputError, Phrase
 from sphering.runtime import tuning
+from sphering.runtime.records import record
 
 # Input is refused if its rounding would move a score by more than this share of the largest score's
 # standard deviation.
@@ -19,7 +19,7 @@ REFUSED_ERROR = 0.1
 _PROBES = 64
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class RoundingGuard:
     """A `map`, the precision that it was `fitted` for, and its largest score's deviation."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from sphering.core.precision import SINGLE_TOLERANCE, Array
 from sphering.core.stats import ColumnStats
 from sphering.core.tail import Tail
 from sphering.runtime import threads, tuning
+from sphering.runtime.records import record
 
 # Float32 products move an axis's entries by up to this share of the largest, divided by the
 # relative gap to the nearest variance. Measured: mirrored data showed up to 4.6e-6.
 _SINGLE_AXIS_ERROR = 6e-6
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Spectrum:
     """The leading m eigenpairs of the covariance of the columns as `stats` describes them.
 

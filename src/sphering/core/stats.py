@@ -1,6 +1,6 @@
 """Each column's mean, standard deviation and rounding noise, as a fit sees them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from sphering.core.precision import ROUNDOFF, Array
 from sphering.core.reductions import largest, smallest
 from sphering.errors import DATA, Argument, InputError, Phrase, TooFewRowsError
 from sphering.runtime.caching import cached_property
+from sphering.runtime.records import record
 
 # Shares that should sum to 1 can exceed it by this much, if they were float32.
 _SUM_ROUNDING = 1e-6
@@ -21,7 +22,7 @@ _SUM_ROUNDING = 1e-6
 _SUMMATION_NOISE = ROUNDOFF / 512
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class ColumnStats:
     """A fit analyses y = (x − mean − remainder) / scale. Arrays have shape (d,), or (g, b).
 

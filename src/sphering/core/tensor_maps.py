@@ -6,7 +6,6 @@ SciPy, which is quicker on the host; the forms here need neither.
 
 import sys
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ import numpy as np
 from sphering.core.local_maps import BlockMap, ConvMap
 from sphering.core.maps import Map
 from sphering.core.precision import Array
+from sphering.runtime.records import record
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class _Square(Map):
     """Both directions from one product. The mean has shape (d,), and `out` is never passed.
 
@@ -40,7 +40,7 @@ class _Square(Map):
         return self._times(sys.modules[self.library], scores, True)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class GatheredMap(_Square, BlockMap):
     """A block map that sorts the columns into blocks by `order`, and back by `places`."""
 
@@ -65,7 +65,7 @@ class GatheredMap(_Square, BlockMap):
         return xp.take(xp.concat(parts, axis=1), self.places, axis=1)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class FourierMap(_Square):
     """A `ConvMap` by way of the real FFT of each image joined to its mirror images.
 

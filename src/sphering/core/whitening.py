@@ -15,12 +15,12 @@ Each formula also takes a stack of spectra.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from sphering.core.linalg import invert_lower, upper_triangle
 from sphering.core.precision import Array
+from sphering.runtime.records import record
 
 
 def pca(axes: Array, gains: Array) -> tuple[Array, Array]:
@@ -41,7 +41,7 @@ def cholesky(axes: Array, gains: Array) -> tuple[Array, Array]:
     return invert_lower(upper.mT), upper.mT
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Method:
     """A formula, whether it takes standardised columns, and whether output j is column j's."""
 
@@ -59,7 +59,7 @@ METHODS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Whitening:
     """A method whose gains are (variance + ridge)^(−power/2). A plain PCA has a power of 0.
 

@@ -1,6 +1,6 @@
 """A fitted model, for the estimators and the command line alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +26,7 @@ from sphering.model.planner import Plan
 from sphering.model.settings import Settings
 from sphering.runtime import tuning
 from sphering.runtime.caching import Caching, cached_property
+from sphering.runtime.records import record
 from sphering.runtime.sharing import between_passes
 from sphering.solvers import covariance
 from sphering.sources.views.missing import missing_view
@@ -39,7 +40,7 @@ class Sized(NamedTuple):
     score_shape: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@record
 class Model(Caching):
     """What a fit found, in float64. It never changes, so threads can share it.
 

@@ -1,6 +1,5 @@
 """The one running fit: rows are still being added to it."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sphering.containers import open_data
@@ -13,6 +12,7 @@ from sphering.model.model import Model
 from sphering.model.settings import Settings
 from sphering.runtime import memory
 from sphering.runtime.caching import Caching, cached_property
+from sphering.runtime.records import record
 from sphering.solvers.request import check_count
 from sphering.sources.protocol import Source
 from sphering.sources.views.blocks import block_moments
@@ -50,7 +50,7 @@ class MomentAccumulator(NamedTuple):
         return total
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class RunningFit(Caching):
     """The samples so far. They are decomposed only when the `model` is asked for."""
 

@@ -3,10 +3,10 @@
 Code reads `tuning.current` at each use, so a test can replace it as one object.
 """
 
-from dataclasses import dataclass
+from sphering.runtime.records import record
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Tuning:
     """Measured on two cores with `python -m benchmarks`. Of the costs, only ratios matter."""
 

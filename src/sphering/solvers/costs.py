@@ -1,12 +1,12 @@
 """What a solver expects a job to cost, and the estimates that the solvers share."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from sphering.core.linalg import is_partial
 from sphering.core.precision import SINGLE_TOLERANCE
 from sphering.runtime import tuning
+from sphering.runtime.records import record
 from sphering.solvers.request import Request
 from sphering.sources.protocol import Traits
 
@@ -14,7 +14,7 @@ from sphering.sources.protocol import Traits
 _UNKNOWN_ROWS = 100_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class Cost:
     """An estimate of a solver's work.
 

@@ -1,7 +1,5 @@
 """Eigenpairs of a matrix of products, with what the error model says of them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from sphering.core import graded
@@ -9,6 +7,7 @@ from sphering.core.error_model import SIMILAR_UNITS, Verdict, eigenvalue_error
 from sphering.core.graded import Eigenpairs
 from sphering.core.precision import Array
 from sphering.core.stats import ColumnStats
+from sphering.runtime.records import record
 from sphering.sources.protocol import Traits
 
 
@@ -20,7 +19,7 @@ def leading_eigenpairs(
     return (graded.plain_eigenpairs if is_plain else graded.eigenpairs)(matrix, count, traits.eigh)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Estimate:
     """`pairs` whose values are off by up to `errors`, from products with this `roundoff`."""
 

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -12,6 +11,7 @@ from sphering.core.layout import Layout
 from sphering.core.precision import DOUBLE, Array
 from sphering.runtime import progress, sharing, threads, tuning
 from sphering.runtime.caching import Caching, cached_property
+from sphering.runtime.records import record
 from sphering.sources.overlap import is_overwritten
 from sphering.sources.protocol import ALL, Traits
 
@@ -26,7 +26,7 @@ def rows_in(size: int, width: int, itemsize: int = 8) -> int:
     return max(1, size // (width * itemsize))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Cells(Caching, ABC):
     """An (n, d) table of numbers. A kind of table needs only to say how to `read` a rectangle."""
 
@@ -81,7 +81,7 @@ class Cells(Caching, ABC):
         return progress.share(run, self.slabs(size), most or self.most_threads(size))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class ArrayCells(Cells):
     """An array with its samples along the first axis, in any order and with any strides."""
 
@@ -112,7 +112,7 @@ class ArrayCells(Cells):
         return is_overwritten(self.array, out, first_row)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class ImputedCells(Cells):
     """Other cells, whose missing values are filled in as each block is read."""
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from sphering.core.error_model import MILD_MEAN
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.stats import ColumnStats
 from sphering.runtime import progress, sharing, threads, tuning
@@ -41,7 +42,7 @@ class DenseColumns(Columns):
 
         is_product = sharing.is_mostly_product(out.shape[1], *left.shape)
         alone = is_product and not self.cells.traits.cell_seconds
-        self._sweep(work, DOUBLE, len(left), alone=alone, any_order=True)
+        self._sweep(work, DOUBLE, len(left), alone=alone, any_order=True, as_stored=self._is_plain)
 
     def products(self, left: Array) -> Array:
         def work(blocks: Placed) -> Array:
@@ -53,6 +54,13 @@ class DenseColumns(Columns):
 
         return reduce(iadd, self._sweep(work, DOUBLE, len(left)))
 
+    @property
+    def _is_plain(self) -> bool:
+        """Whether the stored values differ from Y only by a mild mean, which the caller removes."""
+        is_unscaled = self.roots is None and (self.factors == 1).all()
+        is_mild = (np.abs(self.stats.mean) <= MILD_MEAN * self.stats.std).all()
+        return bool(self.cells.traits.layout.dtype == DOUBLE and is_unscaled and is_mild)
+
     def _sweep(
         self,
         work: Callable[[Placed], Result],
@@ -62,6 +70,7 @@ class DenseColumns(Columns):
         alone: bool = False,
         is_gram: bool = False,
         any_order: bool = False,
+        as_stored: bool = False,
     ) -> list[Result]:
         """Share out blocks of columns, each of which `work` multiplies by `depth` rows."""
 
@@ -69,7 +78,8 @@ class DenseColumns(Columns):
             buffer = np.empty(rows * min(step, width), dtype)
             for band in bands:
                 for place, values in self.cells.column_blocks(band, step):
-                    yield place, self._centred(place, values, dtype, buffer)
+                    in_place = as_stored and values.itemsize in values.strides
+                    yield place, values if in_place else self._centred(place, values, dtype, buffer)
 
         rows, width, band = self.stats.rows, self.stats.width, self.cells.traits.slab_columns
         # A block also reads or writes a `depth` × n matrix, as slowly as it does 150 columns.

@@ -1,6 +1,5 @@
 """A tensor as a table of cells."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -8,13 +7,14 @@ import numpy as np
 from sphering.core.layout import Layout
 from sphering.core.precision import SINGLE, Array, DType
 from sphering.runtime import threads, tuning
+from sphering.runtime.records import record
 from sphering.sources.backend import Device
 from sphering.sources.dense.cells import Cells, rows_in
 from sphering.sources.overlap import OTHER_ROWS
 from sphering.sources.protocol import ALL, Traits
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class TensorCells(Cells):
     """`read` brings cells to the host, and widens them if NumPy lacks their type."""
 

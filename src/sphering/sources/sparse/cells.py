@@ -1,6 +1,5 @@
 """A sparse matrix as a table of cells: how it is cut up, and what its passes cost."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from sphering.core.layout import Layout
 from sphering.core.precision import SINGLE, Array
 from sphering.runtime import sharing, threads, tuning
 from sphering.runtime.caching import cached_property
+from sphering.runtime.records import record
 from sphering.sources.dense.cells import Cells, Placed, rows_in
 from sphering.sources.protocol import ALL, SparseCosts, Traits
 from sphering.sources.sparse.entries import Entries, block_size, cuts
@@ -19,7 +19,7 @@ from sphering.sources.sparse.products import kernels_for
 SINGLE_TERMS = 4096
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class SparseCells(Cells):
     """`entries`, and the compiled `kernels` to multiply them by, or None for SciPy's."""
 

@@ -15,6 +15,7 @@ from sphering.core.partition import Partition
 from sphering.core.precision import DOUBLE, Array
 from sphering.core.window import Window
 from sphering.runtime import tuning
+from sphering.runtime.records import record
 from sphering.sources.dense.cells import Cells, rows_in
 from sphering.sources.dense.source import DenseSource, as_dense
 from sphering.sources.protocol import ALL, Block, Source, Traits, View
@@ -57,7 +58,7 @@ class Windows(View):
         )
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class _Tiles(Cells):
     images: Cells
     partition: Partition
