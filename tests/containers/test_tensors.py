@@ -197,7 +197,7 @@ auto, explicit = (
 with pytest.raises(TypeError, match="device_put.*AxisType.Auto"):
     sphering.moments(explicit)
 for x in (auto, jax.device_put(explicit, jax.devices()[1])):
-    Z = fit(Settings("zca"), x).transform(x)
+    Z = fit(Settings(method="zca"), x).transform(x)
     assert Z.devices() == x.devices() and sphering.whiteness(Z) < 1e-5
 """
 

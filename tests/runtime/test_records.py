@@ -19,11 +19,11 @@ class Steps(Span):
 
 def test_a_record_has_its_defaults_and_inherited_fields():
     steps = pickle.loads(pickle.dumps(replace(Steps(stop=5), step=2)))
-    assert (steps.start, steps.stop, steps.step) == (0, 5, 2)
+    assert repr(steps) == "Steps(start=0, stop=5, step=2)"
 
 
 def test_a_record_refuses_wrong_fields_and_changes():
-    with pytest.raises(TypeError, match="size, stop"):
+    with pytest.raises(TypeError, match="no field 'size'"):
         Steps(size=3)
     with pytest.raises(FrozenInstanceError):
         Steps(stop=5).step = 2

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from sphering.core.precision import ROUNDOFF, SINGLE, SINGLE_ROUNDOFF, Array
 from sphering.core.stats import ColumnStats
 from sphering.runtime import threads, tuning
 from sphering.runtime.caching import Caching, cached_property
-from sphering.runtime.records import record
+from sphering.runtime.records import record, values_of
 
 # With its arrays within this range of 1, no float32 product of a map overflows or loses digits.
 _SINGLE_RANGE = 2.0**60
@@ -96,8 +96,9 @@ class Map(Caching, ABC):
 
     def arrays(self) -> dict[str, Array]:
         """Return the fields that are arrays, by name."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {
+            name: value for name, value in values_of(self).items() if isinstance(value, np.ndarray)
+        }
 
     def with_arrays(self, arrays: dict[str, Array]) -> Self:
         """Return this map with other values for all its `arrays`."""

@@ -81,9 +81,9 @@ class ColumnStats:
     def total(self) -> float:
         """The total variance of y."""
         # A long dot product would wake BLAS's threads, which then spin through the next pass.
-        return float((self.variances * self.nonconstant).sum())
+        return float(np.add.reduce(self.variances[self.nonconstant]))
 
-    @property
+    @cached_property
     def unit_ratio(self) -> float:
         """The largest standard deviation in y over the smallest."""
         return 1.0 if self.standardised else largest(self.std) / smallest(self.std)

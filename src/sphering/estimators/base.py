@@ -26,7 +26,7 @@ from sphering.files import model_file
 from sphering.model import Model, Settings, fit, running
 
 _CONTAINERS = ("default", "pandas", "polars")
-_SETTINGS = frozenset(field.name for field in fields(Settings))
+_DEFAULTS = {field.name: field.default for field in fields(Settings)}
 
 
 class Estimator(FittedState, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
@@ -297,9 +297,9 @@ class Estimator(FittedState, TransformerMixin, BaseEstimator, auto_wrap_output_k
         given = {
             name: value.item() if isinstance(value, np.generic) else value
             for name, value in vars(self).items()
-            if name in _SETTINGS
+            if value is not _DEFAULTS.get(name, value)
         }
-        if given.get("method", "") is None:  # That would describe a PCA.
+        if vars(self).get("method", "") is None:  # That would describe a PCA.
             raise not_allowed("method", None, f"pass one of {', '.join(map(repr, METHODS))}")
         return Settings(**given, **others)
 

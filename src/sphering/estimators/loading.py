@@ -7,6 +7,7 @@ from sphering.estimators.local import BlockWhitener, ConvWhitener
 from sphering.estimators.pca import PCA
 from sphering.estimators.whitener import Whitener
 from sphering.files import model_file
+from sphering.runtime.records import values_of
 
 
 def load(path: str | os.PathLike[str]) -> Estimator:
@@ -31,7 +32,7 @@ def load(path: str | os.PathLike[str]) -> Estimator:
     PCA(n_components=1)
     """
     model = model_file.load(path).model
-    arguments, window = dict(vars(model.settings)), model.window
+    arguments, window = values_of(model.settings), model.window
     estimator: Estimator
     if window is None:
         estimator = Whitener() if model.settings.method else PCA()

@@ -24,6 +24,7 @@ from sphering.core.tail import Tail
 from sphering.core.window import Window
 from sphering.model import Model, Plan, Settings
 from sphering.model.running import MomentAccumulator, RunningFit
+from sphering.runtime.records import values_of
 
 FORMAT = "sphering"
 VERSION = 2
@@ -251,11 +252,8 @@ def _decode_spectrum(
 
 
 def _plain_settings(settings: Settings) -> Header:
-    plain = {
-        each.name: getattr(settings, each.name)
-        for each in fields(settings)
-        if each.name != "window"
-    }
+    plain = values_of(settings)
+    del plain["window"]
     if not isinstance(plain["random_state"], int | np.integer):
         plain["random_state"] = None
     return plain

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,16 +15,16 @@ from sphering.core.window import Window
 from sphering.errors import Argument, InputError, Phrase, not_allowed
 from sphering.model.choosing import RULES
 from sphering.runtime.caching import cached_property
+from sphering.runtime.records import record
 from sphering.solvers import SOLVERS
 from sphering.solvers.request import Request
 
 
-@dataclass(frozen=True)
+@record
 class Settings:
     """The estimators' arguments, under the same names. Those that give no `method` are a PCA's."""
 
     method: str | None = None
-    _: KW_ONLY
     n_components: int | float | str | None = None
     whiten: bool = False
     scale: bool = False
@@ -48,8 +47,8 @@ class Settings:
     window: Window | None = None
 
     def __new__(cls, *positional: Any, **_: Any) -> Self:
-        if len(positional) > 1:  # As an old pickle passes them. Unchecked, they would be ignored.
-            raise TypeError(f"Settings takes only method by position. {OLD_PICKLE_HINT}")
+        if positional:  # As an old pickle passes them. Unchecked, they would be ignored.
+            raise TypeError(f"Settings takes its arguments by name. {OLD_PICKLE_HINT}")
         return super().__new__(cls)
 
     @property
@@ -75,9 +74,9 @@ class Settings:
 
     def check(self) -> None:
         """Refuse an impossible argument, and say what it takes."""
-        given = vars(self)
-        for name, default in _DEFAULTS:
-            if (value := given[name]) is not default and not _ACCEPTED[name][0](value):
+        for name, value in list(vars(self).items()):  # Those that were given.
+            is_checked = name in _ACCEPTED and value is not getattr(Settings, name)
+            if is_checked and not _ACCEPTED[name][0](value):
                 raise not_allowed(name, value, f"pass {_ACCEPTED[name][1]}")
         if self.method == "cholesky" and self.n_components is not None:
             wanted = Argument("n_components", self.n_components)
@@ -189,4 +188,3 @@ _ACCEPTED: dict[str, Accepted] = {
     "random_state": (_is_seed, "a seed that is 0 or more, a NumPy generator, or None"),
     "copy": _FLAG,
 }
-_DEFAULTS = [(name, getattr(Settings, name)) for name in _ACCEPTED]

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Callable, Hashable
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from sphering.runtime.records import values_of
 
 Value = TypeVar("Value")
 
@@ -38,4 +39,4 @@ class Caching:
         return cache[key] if key in cache else cache.setdefault(key, make())
 
     def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+        return values_of(self)

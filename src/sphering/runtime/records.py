@@ -4,7 +4,8 @@
 a small command's time. Its frozen `__init__` then takes a seventh of a small fit's.
 """
 
-from dataclasses import MISSING, FrozenInstanceError, dataclass, fields
+import reprlib
+from dataclasses import FrozenInstanceError, dataclass, fields
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 Class = TypeVar("Class", bound=type)
@@ -12,20 +13,32 @@ Class = TypeVar("Class", bound=type)
 
 @dataclass_transform(eq_default=False, kw_only_default=True, frozen_default=True)
 def record(cls: Class) -> Class:
-    """Do as `dataclass(frozen=True, kw_only=True, eq=False, repr=False)`, with plain defaults."""
+    """Do as `dataclass(frozen=True, kw_only=True, eq=False)`, with plain defaults.
+
+    A field that is left out is found on the class or, if it has no default, by the type checker.
+    """
     declared = fields(dataclass(init=False, repr=False, eq=False, kw_only=True)(cls))
     names = frozenset(each.name for each in declared)
-    required = frozenset(each.name for each in declared if each.default is MISSING)
 
     def init(self: Any, **values: Any) -> None:
-        if not required <= values.keys() <= names:
-            wrong = sorted((required - values.keys()) | (values.keys() - names))
-            raise TypeError(f"{cls.__name__} has missing or unknown fields: {', '.join(wrong)}")
-        self.__dict__.update(values)  # A default is found on the class.
+        if not names.issuperset(values):
+            raise TypeError(f"{cls.__name__} has no field {min(values.keys() - names)!r}")
+        self.__dict__.update(values)
 
-    for name, method in {"__init__": init, "__setattr__": _refuse, "__delattr__": _refuse}.items():
+    methods = {"__init__": init, "__repr__": _show, "__setattr__": _refuse, "__delattr__": _refuse}
+    for name, method in methods.items():
         setattr(cls, name, method)
     return cls
+
+
+def values_of(instance: Any) -> dict[str, Any]:
+    """Return every field of a record or of a dataclass, by name, without copying any."""
+    return {each.name: getattr(instance, each.name) for each in fields(instance)}
+
+
+def _show(self: Any) -> str:
+    shown = (f"{name}={reprlib.repr(value)}" for name, value in values_of(self).items())
+    return f"{type(self).__name__}({', '.join(shown)})"
 
 
 def _refuse(self: Any, name: str, *_: Any) -> NoReturn:

@@ -70,10 +70,8 @@ def cost(traits: Traits, request: Request) -> Cost:
 def solve(source: Source, request: Request) -> Solution:
     """Make one pass, in float32 if the rows are, and up to two more if that is not enough."""
     moments, traits = source.moments(precise=bool(request.shrinkage)), source.traits
-    quiet = (
-        nullcontext() if traits.is_partitioned else between_passes(moments.rows, len(moments.shift))
-    )
-    with quiet:
+    size = moments.rows, len(moments.shift)
+    with nullcontext() if traits.is_partitioned else between_passes(*size):
         try:
             return _decompose(source, moments, request, 1)
         except _TooCoarseError:
