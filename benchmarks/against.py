@@ -1,4 +1,7 @@
-"""Time our side of each case in the checkout and at an earlier commit, in turn."""
+"""Time our side of each case in the checkout and at an earlier commit, in turn.
+
+A case that prints a report of its own prints it twice, the earlier commit's first.
+"""
 
 import importlib
 import math
@@ -30,6 +33,7 @@ def prepare(package, module, name):
     global job
     sys.path.insert(0, package)
     os.environ["PYTHONPATH"] = package
+    harness.times_limits = False
     importlib.import_module(module)
     assert Path(importlib.import_module("sphering").__file__).is_relative_to(package)
     if contest := harness.CASES[name].make():

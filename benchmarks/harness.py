@@ -51,6 +51,9 @@ class Case:
 
 CASES = {}
 
+# Some limits use the engine's own kernels, which another commit may not have.
+times_limits = True
+
 
 def case(name, work, target=None, group="table"):
     """Register a function as a case. `make bench` runs the group "table"."""

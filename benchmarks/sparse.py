@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import sphering
+from benchmarks import harness
 from benchmarks.harness import Contest, best_times, case, duration
 
 
@@ -56,7 +57,7 @@ def one_hot(n, sizes):
 def limit(name, *arguments):
     """Return that function of `_sparse_limits`, to be set up when it is first timed."""
     bare = cache(lambda: getattr(import_module("benchmarks._sparse_limits"), name)(*arguments))
-    return lambda: bare()()
+    return (lambda: bare()()) if harness.times_limits else None
 
 
 def variance_error(X, k):
@@ -114,7 +115,7 @@ def compare(label, X, k, *, one_row=False):
 
 def report(work, *functions):
     """Time the peer, ours and any limit, and print them under the harness's heading."""
-    peer, ours, *bare = best_times(functions, budget=1)
+    peer, ours, *bare = best_times([each for each in functions if each], budget=1)
     print(
         f"{work:<66}{duration(peer):>10}{duration(ours):>10}{peer / ours:>7.2f}×"
         f"{duration(bare[0]) if bare else '':>18}",

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -107,5 +108,6 @@ def _is_dask(data: Any) -> bool:
     )
 
 
+@cache
 def _library(name: str) -> Any:
     return import_module(f"{__name__}.{name}")

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from sphering.core.error_model import MILD_MEAN
+from sphering.core.error_model import MILD_MEAN, SINGLE_STD_RANGE
 from sphering.core.imputer import Imputer
 from sphering.core.layout import Layout
 from sphering.core.linalg import RFactor, subtract_outer
@@ -181,8 +181,11 @@ class DenseSource(Caching, Source):
             return Block(place, values, None)
         weights = self.weights[rows]
         if values.dtype.kind == "f" and not weights.all():
-            values = values.copy("K")
-            values[weights == 0] = 0
+            # A weight of zero cancels any value whose products are finite.
+            ignored = values[weights == 0].ravel()
+            if not float(np.einsum("i,i", ignored, ignored)) < SINGLE_STD_RANGE**2:
+                values = values.copy("K")
+                values[weights == 0] = 0
         return Block(place, values, weights)
 
     def _product(self, shift: Array, remainder: Array, axes: Array, back: bool) -> Array:
