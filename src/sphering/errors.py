@@ -43,10 +43,14 @@ class ExplainedError(Exception):
     before = after = ""
 
     def __init__(self, problem: Phrase | str, *remedies: Phrase | str) -> None:
-        super().__init__(problem, *remedies)
         self.problem, *self.remedies = (
-            each if isinstance(each, Phrase) else Phrase("{}", each) for each in self.args
+            each if isinstance(each, Phrase) else Phrase("{}", each)
+            for each in (problem, *remedies)
         )
+        super().__init__(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, *self.remedies), vars(self)
 
     def spelled(self, spell: Spelling) -> str:
         """Return the message for an interface, with those remedies that it can offer."""

@@ -10,7 +10,7 @@ from tests.data import assert_restored, centred, exact, variances
 
 SOLVERS = ["covariance_eigh", "gram", "arpack", "full"]
 SEEDS = range(int(os.environ.get("SPHERING_EXAMPLES", 200)))
-DOMINANT_AND_SINGULAR = [386, 443, 782, 1089, 1651, 1975]
+DOMINANT_AND_SINGULAR = [341, 386, 443, 626, 782, 1089, 1651, 1975]
 
 # Among the first 2,000 seeds, these miss a promise by what the page on accuracy admits.
 SHORTFALLS = dict.fromkeys([223, 520, 768, 1116, 1164], "comes back with up to 24 times the bound")

@@ -66,6 +66,16 @@ def test_embeddings_in_float16(random, tmp_path):
     assert PCA().fit(X).transform(half).shape == X.shape
 
 
+def test_a_coarser_type_that_holds_the_values_is_taken(random):
+    X = np.column_stack([random.normal(0, 1e-5, (200, 3)), np.full(200, 256.0)])
+    years = random.integers([2020, 0], [2022, 9], (200, 2))
+    for rows, dtype in [(X, np.float32), (years, np.float16)]:
+        whitener = Whitener().fit(rows)
+        assert_allclose(whitener.transform(rows.astype(dtype)), whitener.transform(rows), atol=1e-5)
+    with pytest.raises(ValueError, match="column 3"):
+        Whitener().fit(X := X + np.array([0, 0, 0, 0.1])).transform(X.astype(np.float32))
+
+
 def test_an_epsilon_on_wide_float32_data_with_one_large_column(random):
     X = (random.random((20, 201)) * [1e7, *[1] * 200]).astype(np.float32)
     whitener = Whitener(epsilon=1e-3).fit(X)

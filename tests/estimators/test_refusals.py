@@ -1,12 +1,14 @@
 """Calls that cannot be served, and what their errors say."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
 import torch
 from scipy import sparse
 
-from sphering import PCA, Batches, BlockWhitener, Moments, moments
+from sphering import PCA, Batches, BlockWhitener, Moments, Whitener, moments
 from sphering.runtime import memory
 from tests.data import correlated
 
@@ -21,13 +23,16 @@ def thirds():
 
 
 CALLS = {
+    "cannot be reached.*20 axes": lambda: Whitener("pca-cor", 0.99, shrinkage=0.5).fit(
+        correlated(20, 100)
+    ),
     "Batches got int": lambda: Batches(3),
     "A batch must know its length": lambda: PCA().fit(Batches([thirds()])),
     "The batches have 60 rows": lambda: PCA().fit(thirds(), sample_weight=np.ones(70)),
     "The batches have at least 40 rows": lambda: PCA().fit(thirds(), sample_weight=np.ones(30)),
     "out is a list": lambda: FITTED.transform(X, out=[]),
     "dtype is float32, but out": lambda: FITTED.inverse_transform(X, np.float32, X.copy()),
-    "Results cannot have type bfloat16": lambda: FITTED.inverse_transform(X, torch.bfloat16),
+    "Results cannot have type .*bfloat16": lambda: FITTED.inverse_transform(X, torch.bfloat16),
     "With sample_axis=1, out must be": lambda: TURNED.transform(X.T, out=sparse.csr_array(X.T)),
     "Expected 2D array|reshape": lambda: PCA(sample_axis=1).fit(X[0]),
     "not one of NumPy's numbers": lambda: PCA().fit(np.zeros((3, 2), "V4")),
@@ -49,6 +54,13 @@ CALLS = {
 def test_a_refusal_names_its_cause(message):
     with pytest.raises((ValueError, TypeError), match=message):
         CALLS[message]()
+
+
+def test_an_error_is_plain_text_to_logs_and_to_other_processes():
+    with pytest.raises(ValueError, match="must be between") as caught:
+        PCA(9).fit(X)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert error.args == caught.value.args == (str(error),)
 
 
 def test_a_job_that_is_too_large_is_told_what_would_fit(monkeypatch):

@@ -216,3 +216,29 @@ def test_the_rows_are_never_copied_whole(missing):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+def test_an_uncentred_fit_imputes_as_a_centred_one_does():
+    X = np.random.default_rng(0).normal(100, 1, (200, 4))
+    X[::10, 0] = np.nan
+    filled = sphering.PCA(center=False, missing="impute").fit(X).reconstruct(X)
+    np.testing.assert_allclose(filled[::10, 0], 100, atol=1)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-6, 1e-4])
+def test_data_of_low_rank_is_imputed_to_its_noise(noise):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(500, 3)) @ random.normal(size=(3, 20))
+    X += noise * random.normal(size=X.shape)
+    incomplete = X.copy()
+    incomplete[::10, 0] = np.nan
+    filled = sphering.PCA(missing="impute").fit(incomplete).reconstruct(incomplete)
+    np.testing.assert_allclose(filled, X, atol=1e-5 + 10 * noise)
+
+
+def test_a_map_with_no_components_still_sees_missing_values():
+    X = np.random.default_rng(0).normal(size=(20, 150))
+    X[0, 0] = np.nan
+    whitener = sphering.Whitener("zca", 0, missing="drop").fit(X)
+    for _ in range(2):
+        assert np.isnan(whitener.transform(X)).all(axis=1).tolist() == [True] + [False] * 19

@@ -81,6 +81,11 @@ class Map(Caching, ABC):
         return None
 
     @property
+    def is_zero(self) -> bool:
+        """Whether no input reaches any output, not even a NaN."""
+        return not self.n_outputs
+
+    @property
     def rows_at_once(self) -> int | None:
         """How many rows a block should have, if the map knows better than the source."""
         return None
@@ -218,6 +223,10 @@ class LowRankMap(FactoredMap):
     @property
     def n_outputs(self) -> int:
         return self.axes.shape[1 if self.keeps_shape else 0]
+
+    @property
+    def is_zero(self) -> bool:
+        return not (self.axes.shape[0] or self.rest)
 
     def _product(self, centred: Array, out: Array | None) -> Array:
         rows = centred / self.scale if self.is_scaled else centred

@@ -100,8 +100,8 @@ class Operation(ABC):
             result = self.compute(block, None)
             if self.dtype.kind == "f":
                 result = result.astype(self.dtype)
-        # NaN and infinity spread to the results, unless the map has no outputs to carry them.
-        if not is_finite(result if self.map.n_outputs else block.astype(DOUBLE)):
+        # NaN and infinity spread to the results, unless the map is zero.
+        if not is_finite(block.astype(DOUBLE) if self.map.is_zero else result):
             raise FloatingPointError
         if self.dtype.kind != "f":
             result = to_integers(result, self.dtype)

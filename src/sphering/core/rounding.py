@@ -21,11 +21,16 @@ _PROBES = 64
 
 @record
 class RoundingGuard:
-    """A `map`, the precision that it was `fitted` for, and its largest score's deviation."""
+    """A `map`, the precision that it was `fitted` for, and its largest score's deviation.
+
+    `constant` marks the columns that never varied, and `is_whole` data that was of an integer type.
+    """
 
     map: Map
     fitted: InputPrecision
     score_std: float
+    constant: Array | bool
+    is_whole: bool
 
     def exceeds(self, given: InputPrecision, share: float) -> bool:
         """Tell whether rounding to the `given` precision moves a score by over this `share`."""
@@ -63,8 +68,11 @@ class RoundingGuard:
         )
         if not is_coarser.any():
             return np.zeros(1)
-        rms = self.map.per_column(np.hypot(self.map.mean, self.map.std))
-        return given.ulp(rms) / 12**0.5 * is_coarser
+        mean, std = self.map.per_column(self.map.mean), self.map.per_column(self.map.std)
+        ulp = given.ulp(np.hypot(mean, np.where(self.constant, 0, std)))
+        # A constant's rounding is known, and whole numbers have none while they are 1 apart.
+        errors = np.where(self.constant, np.abs(mean - np.round(mean / ulp) * ulp), ulp / 12**0.5)
+        return errors * (is_coarser & ~(self.is_whole & (ulp <= 1)))
 
     def _effect(self, errors: Array) -> float:
         """Return the deviation that these errors give the worst score, over `score_std`."""

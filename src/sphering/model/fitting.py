@@ -156,4 +156,13 @@ def _count(settings: Settings, request: Request, spectrum: Spectrum) -> int:
     if (count := settings.count) is not None:
         check_count(count, rows, width)
         return count
-    return count_for(wanted, spectrum.variances[: max(1, spectrum.rank)], spectrum.total)
+    count = count_for(wanted, spectrum.variances[: max(1, spectrum.rank)], spectrum.total)
+    if settings.shrinkage and (held := spectrum.variances.sum()) < wanted * spectrum.total:
+        problem = "{} cannot be reached: after shrinkage, the {} axes that the rows span hold {}"
+        share = f"{held / spectrum.total:.1%} of the variance"
+        raise TooFewRowsError(
+            Phrase(problem, Argument("n_components", wanted), f"{count:,}", share),
+            "ask for less",
+            "standardise the columns first, and use a method without '-cor'",
+        )
+    return count

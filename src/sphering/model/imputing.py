@@ -47,7 +47,7 @@ class _Imputation(NamedTuple):
         """Return the cells present less the parameters of a fit of this rank."""
         counts = np.arange(len(self.fullness))
         spare = self.fullness @ np.maximum(counts - rank, 0)
-        return float(spare - (rank + self.request.center) * max(0, counts[-1] - rank))
+        return float(spare - (rank + 1) * max(0, counts[-1] - rank))
 
     def settle(
         self, imputer: Imputer, rank: int, tolerance: float, rounds: int
@@ -75,7 +75,8 @@ def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
     """Return the imputer that the filled rows reproduce, and the number of times they were read.
 
     It has `n_components` axes if that is a count that leaves noise to measure. Otherwise it works
-    on standardised columns, with the rank that best predicts some hidden cells.
+    on standardised columns, with the rank that best predicts some hidden cells. It is centred even
+    if the fit is not, so that it never does worse than the columns' means.
     """
     if not source.traits.rereadable:
         problem = "{} reads the rows many times, and these can be read only once"
@@ -96,7 +97,6 @@ def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
 
     request, rank = (
         Request(
-            center=wanted.center,
             ddof=0,
             standardise=wanted.standardise,
             input_precision=wanted.input_precision,
@@ -104,12 +104,12 @@ def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
         wanted.components,
     )
     job = _Imputation(source, request, fullness, masked[:_WATCHED_ROWS])
-    means = Imputer(observed.mean, np.ones(width), np.empty((0, width)))
+    start = Imputer(observed.mean, np.ones(width), np.empty((0, width)))
     if rank is None or rank >= len(masked) or job.freedom(rank) <= 0:
         job = job._replace(request=request._replace(standardise=True))
-        rank = _best_rank(job, means, sample.rows, masked, varying)
+        rank, start = _best_rank(job, start, sample.rows, masked, varying)
     tolerance = source.traits.layout.precision.tolerance
-    imputer, passes, moved = job.settle(means, rank, tolerance, MOST_ROUNDS)
+    imputer, passes, moved = job.settle(start, rank, tolerance, MOST_ROUNDS)
     if moved > max(tolerance, _SETTLED):
         raise ConvergenceError(
             f"Imputation with {rank} components did not converge: after {MOST_ROUNDS} rounds the "
@@ -123,22 +123,34 @@ def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
 
 def _best_rank(
     whole: _Imputation, imputer: Imputer, rows: Array, masked: Array, varying: Array
-) -> int:
-    """Try ranks 0, 1, 2, 3, 4, 6, 9, … on `masked`, each starting from the one before."""
+) -> tuple[int, Imputer]:
+    """Return the best of ranks 0, 1, 2, 3, 4, 6, 9, … on `masked`, each begun from the last."""
     counts = np.count_nonzero(~np.isnan(masked[:, varying]), axis=1)
     fullness = np.bincount(counts, minlength=len(whole.fullness))
     trial = whole._replace(source=open_data(masked).source, fullness=fullness)
     std = np.sqrt(np.mean((imputer.filled(rows) - imputer.mean) ** 2, axis=0))
     std[std == 0] = 1
 
-    def error() -> float:
-        return float(np.nansum(((imputer.filled(masked) - rows) / std) ** 2))
+    hidden = max(1, int(np.count_nonzero(np.isnan(masked) & ~np.isnan(rows))))
 
-    best, least, rank, failures = 0, error(), 1, 0
-    while failures < _PATIENCE and min(trial.freedom(rank), whole.freedom(rank)) > 0:
-        imputer = trial.settle(imputer, rank, _TRIAL_TOLERANCE, _TRIAL_ROUNDS)[0]
-        failures += 1
-        if (found := error()) < _WORTHWHILE * least:
-            best, least, failures = rank, found, 0
+    def error() -> float:
+        return float(np.nansum(((imputer.filled(masked) - rows) / std) ** 2)) / hidden
+
+    best, least, rank, failures = (0, imputer), error(), 1, 0
+    exact = whole.source.traits.layout.precision.tolerance**2
+    while (
+        least >= exact
+        and failures < _PATIENCE
+        and min(trial.freedom(rank), whole.freedom(rank)) > 0
+    ):
+        tolerance, failures = _TRIAL_TOLERANCE, failures + 1
+        while True:
+            imputer = trial.settle(imputer, rank, tolerance, _TRIAL_ROUNDS)[0]
+            # Unless the error has settled too, the next rank would get the credit for its rounds.
+            if (found := error()) > (10 * tolerance) ** 2 or found < exact:
+                break
+            tolerance = found**0.5 / 100
+        if found < _WORTHWHILE * least:
+            best, least, failures = (rank, imputer), found, 0
         rank += max(1, rank // 2)
     return best

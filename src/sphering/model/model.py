@@ -149,7 +149,13 @@ class Model(Caching):
                 gains = (real + whitening.ridge(real.max())) ** (-whitening.power / 2)
                 score_std = float((np.sqrt(real) * gains).max())
             fitted = self.layout.precision.as_stated(self.settings.input_precision)
-            return RoundingGuard(map=map, fitted=fitted, score_std=score_std)
+            found, is_whole = self.found, self.layout.dtype.kind in "biu"
+            constant = (
+                False if isinstance(found, np.ndarray) or self.window else ~found.stats.nonconstant
+            )
+            return RoundingGuard(
+                map=map, fitted=fitted, score_std=score_std, constant=constant, is_whole=is_whole
+            )
 
         return map.cached(RoundingGuard, make)
 

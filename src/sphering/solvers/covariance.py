@@ -189,7 +189,7 @@ class _Problem:
         bounds = self.varying.of_correlation().noise_bounds
         verdict = classify(values, error, bounds, self.tolerance)
         # Scaled back, the error in a null direction of large columns may exceed a small variance.
-        spill = error * self.stats.unit_ratio**2 if verdict.null.any() else 0
+        spill = error * self.stats.unit_ratio**2 if not verdict.accurate.all() else 0
         if not verdict.inexact.any() and (spill < self.tolerance * values[~verdict.null]).all():
             return np.sqrt(np.where(values > error, values, 0))[:, None] * axes * std, 0
         if self.can_redo:

@@ -58,7 +58,7 @@ class DeviceSource(DenseSource):
 
     def runs(self, operation: Operation) -> bool:
         """Tell whether `apply` runs this operation on the device, and so returns a tensor."""
-        return operation.portable and bool(operation.map.n_outputs and self.cells.n_rows)
+        return operation.portable and not operation.map.is_zero and self.cells.n_rows > 0
 
     def apply(self, operation: Operation, out: Any = None) -> Any:
         if not self.runs(operation):

@@ -24,7 +24,7 @@ Shortcut = Callable[[Entries, Any, Array | None], Array]
 def shortcut(operation: Operation) -> Shortcut | None:
     """Return what applies `operation` to sparse rows; None if it needs dense ones."""
     map, kind = operation.map, type(operation)
-    if not map.n_outputs or (map.refinable and map.amplification > REFINED_AMPLIFICATION):
+    if map.is_zero or (map.refinable and map.amplification > REFINED_AMPLIFICATION):
         return None
     if kind is SquaredError and 2 * map.n_outputs < len(map.mean):
         return map.cached(_Losses, lambda: (pair := map.matrices()) and _Losses(map, *pair))
