@@ -11,6 +11,10 @@ _LONGEST_QUOTE = 40
 class TableError(ValueError):
     """A table cannot be read or written. The message gives the place, the cause and the fix."""
 
+    def __init__(self, message: str) -> None:
+        # A name from the file may hold a line break, or a control code that a terminal would obey.
+        super().__init__("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+
 
 def quoted(text: str) -> str:
     """Quote `text` for a message: shortened, on one line, with control characters escaped."""
