@@ -11,9 +11,9 @@ _LONGEST_QUOTE = 40
 class TableError(ValueError):
     """A table cannot be read or written. The message gives the place, the cause and the fix."""
 
-    def __init__(self, message: str) -> None:
+    def __str__(self) -> str:
         # A name from the file may hold a line break, or a control code that a terminal would obey.
-        super().__init__("".join(c if c.isprintable() else repr(c)[1:-1] for c in message))
+        return "".join(c if c.isprintable() else repr(c)[1:-1] for c in super().__str__())
 
 
 def quoted(text: str) -> str:
