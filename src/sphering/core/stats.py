@@ -83,6 +83,11 @@ class ColumnStats:
         # A long dot product would wake BLAS's threads, which then spin through the next pass.
         return float(np.add.reduce(self.variances[self.nonconstant]))
 
+    @property
+    def has_mild_mean(self) -> bool:
+        """Whether every mean is small enough to be left in the rows of a product."""
+        return bool((np.abs(self.mean) <= error_model.MILD_MEAN * self.std).all())
+
     @cached_property
     def unit_ratio(self) -> float:
         """The largest standard deviation in y over the smallest."""

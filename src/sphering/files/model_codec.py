@@ -5,7 +5,6 @@ The manual gives the format. Its keys are fixed, whatever the code calls the sam
 
 import math
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -163,9 +162,7 @@ def _encode_spectrum(model: Model, has_moments: bool, header: Header, arrays: Ar
         arrays |= _keyed(imputer._asdict(), "imputer_")
     if model.kernel is not None:
         arrays["kernel"] = model.kernel
-    scalars = {
-        each.name: getattr(map, each.name) for each in fields(map) if each.name not in map.arrays()
-    }
+    scalars = {name: value for name, value in values_of(map).items() if name not in map.arrays()}
     header |= {
         "count": stats.weight,
         "rows": stats.rows,

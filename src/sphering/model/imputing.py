@@ -95,14 +95,10 @@ def fit_imputer(source: Source, wanted: Request) -> tuple[Imputer, int]:
     # Weights that sum to less than the rows are shares, not counts.
     fullness = sample.fullness[: varying.sum() + 1] * max(1, len(masked) / sample.fullness.sum())
 
-    request, rank = (
-        Request(
-            ddof=0,
-            standardise=wanted.standardise,
-            input_precision=wanted.input_precision,
-        ),
-        wanted.components,
+    request = Request(
+        ddof=0, standardise=wanted.standardise, input_precision=wanted.input_precision
     )
+    rank = wanted.components
     job = _Imputation(source, request, fullness, masked[:_WATCHED_ROWS])
     start = Imputer(observed.mean, np.ones(width), np.empty((0, width)))
     if rank is None or rank >= len(masked) or job.freedom(rank) <= 0:

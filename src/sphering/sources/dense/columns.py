@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from sphering.core.error_model import MILD_MEAN
 from sphering.core.precision import DOUBLE, Array, DType
 from sphering.core.stats import ColumnStats
 from sphering.runtime import progress, sharing, threads, tuning
@@ -58,8 +57,8 @@ class DenseColumns(Columns):
     def _is_plain(self) -> bool:
         """Whether the stored values differ from Y only by a mild mean, which the caller removes."""
         is_unscaled = self.roots is None and (self.factors == 1).all()
-        is_mild = (np.abs(self.stats.mean) <= MILD_MEAN * self.stats.std).all()
-        return bool(self.cells.traits.layout.dtype == DOUBLE and is_unscaled and is_mild)
+        is_double = self.cells.traits.layout.dtype == DOUBLE
+        return bool(is_double and is_unscaled and self.stats.has_mild_mean)
 
     def _sweep(
         self,

@@ -80,7 +80,7 @@ class DenseSource(Caching, Source):
     ) -> Array:
         dtype = DOUBLE if precise or self.traits.has_extreme_weights else SINGLE
         is_plain = self.layout.dtype == dtype and self.weights is None
-        if is_plain and (np.abs(stats.mean) <= MILD_MEAN * stats.std).all():
+        if is_plain and stats.has_mild_mean:
             shift = np.zeros(stats.width, dtype)
         else:
             shift = stats.mean.astype(dtype)
